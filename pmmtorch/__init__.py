@@ -1,0 +1,1 @@
+"""Fast, exact CRF layers for PyTorch, and their generative twins."""
