@@ -1,0 +1,1 @@
+"""Scores for predicted tags, agreement between taggers, and the HTML report."""
