@@ -1,0 +1,2 @@
+# Reads the whole sentence.
+name: bilstm

@@ -1,0 +1,2 @@
+# Reads the words up to the current one.
+name: lstm

@@ -1,0 +1,2 @@
+# Reads a fixed window around each word.
+name: window

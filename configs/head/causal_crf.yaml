@@ -1,0 +1,8 @@
+# @package _global_
+# A CRF that reads no later word, and so has an exactly equivalent PMM.
+defaults:
+  - override /encoder: lstm
+
+head:
+  name: crf
+  transitions: neural

@@ -1,0 +1,4 @@
+# @package _global_
+# Hidden Markov model.
+head:
+  name: hmm

@@ -1,0 +1,7 @@
+# @package _global_
+# Maximum-entropy Markov model.
+defaults:
+  - override /encoder: lstm
+
+head:
+  name: memm

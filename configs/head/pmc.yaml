@@ -1,0 +1,4 @@
+# @package _global_
+# Pairwise Markov chain.
+head:
+  name: pmc

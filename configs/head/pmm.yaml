@@ -1,0 +1,4 @@
+# @package _global_
+# Partially Markov model.
+head:
+  name: pmm

@@ -1,0 +1,3 @@
+# -log q(tags | words)
+name: discriminative
+weight: 0.0

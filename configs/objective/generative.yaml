@@ -1,0 +1,3 @@
+# -log q(tags, words)
+name: generative
+weight: 1.0

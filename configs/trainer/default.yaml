@@ -1,0 +1,15 @@
+name: default
+batch_size: 32          # sentences
+learning_rate: 3.0e-3   # AdamW's peak: a linear warm-up, then a linear decay to 0 at the last planned epoch
+warmup: 0.05            # as a share of the planned steps
+betas: [0.9, 0.99]
+weight_decay: 0.01
+max_epochs: null        # the planned epochs; null plans default_epochs, or more if min_steps needs them
+default_epochs: 8
+min_steps: 1000
+patience: 4             # stop after this many epochs without a better dev score; the best epoch is kept
+
+# These, and any key added as +trainer.KEY=VALUE, go to Lightning's Trainer.
+accelerator: cpu
+devices: 1
+gradient_clip_val: 1.0

@@ -1,0 +1,52 @@
+"""The `trainer` settings, checked: optimiser, schedule and stopping rule."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+from pmmtorch.training.settings import require_number
+
+_MAX_STRETCH = 10  # min_steps multiplies default_epochs by at most this
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`configs/trainer/default.yaml` describes each field. `lightning` holds the keys meant for `Trainer`."""
+
+    batch_size: int
+    learning_rate: float
+    warmup: float
+    betas: list[float]
+    weight_decay: float
+    max_epochs: int | None
+    default_epochs: int
+    min_steps: int
+    patience: int
+    lightning: dict[str, Any]
+
+    @classmethod
+    def from_config(cls, trainer: dict[str, Any]) -> "Recipe":
+        own = {field.name for field in fields(cls)} - {"lightning"}
+        rest = {key: value for key, value in trainer.items() if key not in own and key != "name"}
+        return cls(**{key: trainer.get(key) for key in own}, lightning=rest)  # type: ignore[arg-type]
+
+    def __post_init__(self) -> None:
+        counts = {"batch_size": 1, "default_epochs": 1, "min_steps": 0, "patience": 1}
+        for name, least in (counts if self.max_epochs is None else counts | {"max_epochs": 1}).items():
+            require_number(f"trainer.{name}", getattr(self, name), least, whole=True)
+        for name in ("learning_rate", "warmup", "weight_decay"):
+            require_number(f"trainer.{name}", getattr(self, name), 0)
+        if not isinstance(self.betas, list) or [type(beta) for beta in self.betas] != [float, float]:
+            raise ValueError(f"trainer.betas must be two numbers such as [0.9,0.99], got {self.betas!r}")
+
+    def plan(self, steps_per_epoch: int) -> tuple[int, int]:
+        """The planned epochs and the patience. A small corpus gets more of both, to reach `min_steps`."""
+        if self.max_epochs is not None:
+            return self.max_epochs, self.patience
+        stretch = min(max(self.min_steps / (steps_per_epoch * self.default_epochs), 1), _MAX_STRETCH)
+        return math.ceil(self.default_epochs * stretch), math.ceil(self.patience * stretch)
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        """The share of `learning_rate` used at `step`, counted from 0, of `steps`."""
+        rising = max(self.warmup * steps, 1)
+        return min((step + 1) / rising, (steps - step) / max(steps - rising + 1, 1), 1.0)
