@@ -59,7 +59,7 @@ def detect_scheme(names: Iterable[str]) -> str | None:
 
 
 def find_break(tags: Sequence[str | None], scheme: str | None) -> tuple[int, str] | None:
-    """The position of the first tag that breaks the scheme and the reason, or None. `None` tags fit anywhere."""
+    """Where the scheme is first broken and why, or None. A tag of `None` fits anywhere."""
     if scheme is None:
         return None
     roles = SCHEMES[scheme]
@@ -75,7 +75,7 @@ def find_break(tags: Sequence[str | None], scheme: str | None) -> tuple[int, str
 
 
 def repair(tags: Sequence[str], scheme: str | None) -> tuple[list[str], int]:
-    """Turn each `I-X` that opens a span into `B-X`, as conlleval reads it. Also returns how many there were."""
+    """Turn each `I-X` that opens a span into `B-X`, as conlleval reads it, and count them."""
     repaired, count = list(tags), 0
     if scheme is None:
         return repaired, count
@@ -177,6 +177,11 @@ class Labels(Sequence[str]):
         states = [*self._parsed, _OUTSIDE]
         legal = [[_is_legal(previous, current, self.scheme) for current in states] for previous in states]
         return None if all(map(all, legal)) else legal
+
+    @property
+    def has_end_rules(self) -> bool:
+        """Whether some tag may not end a sequence."""
+        return self.scheme != "IOB2" and any(role in "BI" for role, _ in self._parsed)
 
     def to_ids(self, tags: Iterable[str | None]) -> list[int]:
         """One sentence's tag ids; `None` stands for an unknown tag."""

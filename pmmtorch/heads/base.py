@@ -1,0 +1,188 @@
+"""What all heads share: labels and their constraints, input checks, and the way to a Chain and a loss."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from pmmtorch.chain import Chain
+from pmmtorch.labels import Labels
+from pmmtorch.nets.layers import State, widen
+
+
+class Potentials(NamedTuple):
+    """Scores for a run of positions, as `Chain` takes them, before the scheme's constraints."""
+
+    emissions: Tensor  # [B,T,K]
+    transitions: Tensor  # [K,K] or [B,T,K,K]
+    start: Tensor | None  # [K] or [B,K]; not used when the call continued from a state
+    state: State
+
+
+class Head(nn.Module):
+    """Features in, `Chain` out. A subclass says how inputs become scores, in `potentials` and `end_scores`.
+
+    Attributes:
+        labels: the tag names and their scheme.
+        is_generative: whether the chain's log-partition is `log q(observations)`.
+    """
+
+    is_generative = False
+
+    def __init__(self, input_size: int | None, labels: int | Sequence[str], scheme: str | None) -> None:
+        super().__init__()
+        if input_size is not None and not (isinstance(input_size, int) and input_size > 0):
+            raise ValueError(f"input_size must be a positive integer or None, got {input_size!r}")
+        self.input_size, self.labels = input_size, Labels(labels, scheme)
+        self._place_rules(torch.device("cpu"))
+
+    def potentials(
+        self,
+        features: Tensor | None,
+        live: Tensor | None,
+        observations: Any = None,
+        state: State | None = None,
+    ) -> Potentials:
+        """Score checked inputs; `live` is a bool mask or None. A stream passes back the state it got."""
+        raise NotImplementedError
+
+    def end_scores(self, state: State) -> Tensor | None:
+        """Scores `[K]` or `[B,K]` for ending on each tag, after the positions that led to `state`."""
+        raise NotImplementedError
+
+    def forward(
+        self, features: Tensor | None = None, mask: Tensor | None = None, observations: Any = None
+    ) -> Chain:
+        """The law of the tags, from features `[B,T,input_size]` and a mask `[B,T]` of any pattern."""
+        return self._chain(features, mask, observations, None)
+
+    def loss(
+        self,
+        features: Tensor | None = None,
+        tags: Tensor | None = None,
+        mask: Tensor | None = None,
+        observations: Any = None,
+        reduction: str = "token_mean",
+        generative_weight: float | None = None,
+    ) -> Tensor:
+        """`-log q(tags | y) - generative_weight * log q(y)`, to be minimised.
+
+        Args:
+            tags: `[B,T]`; -100 at a live position is an unknown tag, and is summed out.
+            reduction: "token_mean", "mean" (over rows), "sum" or "none".
+            generative_weight: 1 by default for a generative head. Any other head allows only 0.
+        """
+        if tags is None:
+            raise ValueError("loss needs tags [B,T]; give -100 where a tag is unknown")
+        if generative_weight is None:
+            generative_weight = float(self.is_generative)
+        elif generative_weight:
+            self.check_objective(generative_weight)
+        return self._chain(features, mask, observations, tags).loss(tags, reduction, generative_weight)
+
+    def check_objective(self, generative_weight: float) -> None:
+        """Raise unless this head can be trained with that weight on `log q(y)`."""
+        if not 0 <= generative_weight < math.inf:
+            raise ValueError(f"generative_weight must be finite and at least 0, got {generative_weight}")
+        if generative_weight and not self.is_generative:
+            raise ValueError(
+                f"this {type(self).__name__} has no law for its observations, so generative_weight must "
+                "be 0; a generative objective needs an HMM, PMC or PMM with an observation model"
+            )
+
+    def _chain(self, features: Tensor | None, mask: Tensor | None, observations: Any, tags: Any) -> Chain:
+        features, live, observations = self._check_inputs(features, mask, observations, tags)
+        emissions, transitions, start, state = self.potentials(features, live, observations)
+        return Chain(emissions, transitions, start, self.end_scores(state), live, self.legal(emissions))
+
+    def _check_inputs(
+        self, features: Tensor | None, mask: Tensor | None, observations: Any, tags: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | None, Any]:
+        if observations is not None:
+            raise ValueError(f"this {type(self).__name__} has no observation model: pass features alone")
+        features = self._check_features(features)
+        live = live_mask(mask, features)
+        return blank(features, live), live, None
+
+    def _check_features(self, features: Tensor | None) -> Tensor:
+        if features is None or features.dim() != 3 or self.input_size not in (None, features.shape[2]):
+            got = None if features is None else list(features.shape)
+            raise ValueError(f"features must have shape [B,T,{self.input_size or 'K'}], got {got}")
+        return features
+
+    def _emission_network(self, network: nn.Module | None) -> nn.Module:
+        if network is not None:
+            return network
+        return nn.Identity() if self.input_size is None else nn.Linear(self.input_size, len(self.labels))
+
+    # The rules are not buffers: they follow from the labels, so no checkpoint or loader may overwrite them.
+    def _place_rules(self, device: torch.device) -> None:
+        moves, size = self.labels.legal_moves(), len(self.labels) + 1
+        with torch.inference_mode(False):
+            self._legal = None if moves is None else torch.tensor(moves, device=device)
+            forbidden = torch.zeros(size, size, dtype=torch.bool, device=device)
+            self._forbidden = forbidden if self._legal is None else ~self._legal
+            self._forbidden[-1, -1] = True  # No sequence is empty.
+        self._rules_device = self._forbidden.device
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._place_rules(fn(self._forbidden).device)
+        return super()._apply(fn, recurse)
+
+    def legal(self, like: Tensor) -> Tensor | None:
+        """The scheme's allowed moves `[K+1,K+1]` on the device of `like`, or None if all are allowed."""
+        if like.device != self._rules_device:
+            self._place_rules(like.device)
+        return self._legal
+
+    def _normalise(self, logits: Tensor) -> Tensor:
+        """Log-softmax over the legal moves of `[..., K+1, K]`, or of `[..., K+1, K+1]` with a stop column."""
+        self.legal(logits)
+        forbidden = self._forbidden[:, : logits.shape[-1]]
+        return widen(logits).masked_fill(forbidden, -math.inf).log_softmax(-1)
+
+
+def live_mask(mask: Tensor | None, inputs: Tensor) -> Tensor | None:
+    """The mask as bool, checked against inputs `[B,T,...]`."""
+    if mask is None:
+        return None
+    if mask.shape != inputs.shape[:2]:
+        raise ValueError(f"mask must have shape [B,T] = {list(inputs.shape[:2])}, got {list(mask.shape)}")
+    return mask.bool()
+
+
+def blank(inputs: Tensor, live: Tensor | None) -> Tensor:
+    """Zero what lies under the mask before a network reads it: a NaN there would reach the gradients."""
+    if live is None:
+        return inputs
+    return torch.where(live.reshape(live.shape + (1,) * (inputs.dim() - 2)), inputs, 0)
+
+
+def split_start(scores: Tensor, live: Tensor | None, state: State | None) -> tuple[Tensor, Tensor | None]:
+    """Scores `[B,T,K+1,K]`, whose row K opens a sequence, as transitions and start scores."""
+    if state is not None:
+        return scores[:, :, :-1], None
+    if live is None:
+        return scores[:, :, :-1], scores[:, :1, -1].sum(1)
+    is_first = live & (live.cumsum(1) == 1)
+    return scores[:, :, :-1], blank(scores[:, :, -1], is_first).sum(1)
+
+
+def as_moves(scores: Tensor, rows: int, columns: int) -> Tensor:
+    """A transition network's output as `[B,T,rows,columns]`; it may come with the last two axes flat."""
+    if scores.shape[2:] == (rows, columns):
+        return scores
+    if scores.shape[2:] == (rows * columns,):
+        return scores.unflatten(2, (rows, columns))
+    raise ValueError(f"the transition network must return [B,T,{rows},{columns}], got {list(scores.shape)}")
+
+
+def check_emissions(scores: Tensor, size: int) -> Tensor:
+    """Refuse scores that would otherwise broadcast against the tags."""
+    if scores.shape[2:] != (size,):
+        raise ValueError(f"emission scores must have shape [B,T,{size}], got {list(scores.shape)}")
+    return scores

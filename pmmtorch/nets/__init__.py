@@ -1,0 +1,18 @@
+"""Encoders, transition networks and observation models."""
+
+from pmmtorch.nets.encoders import BiLSTMEncoder, Encoder, LSTMEncoder, WindowEncoder
+from pmmtorch.nets.layers import TransitionNetwork
+from pmmtorch.nets.observations import Categorical, Gaussian, ObservationModel
+from pmmtorch.nets.words import WordModel
+
+__all__ = [
+    "BiLSTMEncoder",
+    "Categorical",
+    "Encoder",
+    "Gaussian",
+    "LSTMEncoder",
+    "ObservationModel",
+    "TransitionNetwork",
+    "WindowEncoder",
+    "WordModel",
+]

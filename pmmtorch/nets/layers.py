@@ -1,0 +1,118 @@
+"""Small layers that heads, encoders and observation models share."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+State = tuple[Tensor, ...]
+"""What a causal network carries from one call to the next. Every tensor has the batch first."""
+
+
+def widen(scores: Tensor) -> Tensor:
+    """Half precision to float32; float32 and float64 as they are."""
+    return scores if scores.dtype.itemsize >= 4 else scores.float()
+
+
+def as_rows(rows: list[list[int]], columns: int) -> Tensor:
+    return torch.from_numpy(np.array(rows, dtype=np.int64).reshape(len(rows), columns))
+
+
+def take(values: Tensor, index: Tensor) -> Tensor:
+    """`values[b, index[b, t]]`, for values `[B,S,D]` and index `[B,T]`."""
+    offsets = torch.arange(len(index), device=index.device)[:, None] * values.shape[1]
+    return F.embedding(index + offsets, values.flatten(0, 1))
+
+
+def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
+    return F.dropout(values, rate) if training and rate else values
+
+
+class Table(nn.Embedding):
+    """A learned array of any shape in `weight`, zero at first.
+
+    It is an `nn.Embedding` because libraries that build a model without memory and then initialise it, as
+    `transformers` does, know the standard layers only: a bare parameter would be left uninitialised.
+    """
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__(1, 1)
+        self.num_embeddings, self.embedding_dim = shape[0], shape[-1]
+        self.weight = nn.Parameter(torch.zeros(shape))
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(str, self.weight.shape))
+
+
+def embedding(count: int, size: int, scale: float = 0.1) -> nn.Embedding:
+    """An embedding that starts small, so that rarely updated rows add little noise."""
+    layer = nn.Embedding(count, size)
+    nn.init.normal_(layer.weight, std=scale)
+    return layer
+
+
+class TransitionNetwork(nn.Module):
+    """Inputs `[..., input_size]` to scores `[..., rows, columns]`, indexed `[from, to]`.
+
+    A term shared by all rows lets rare moves learn from common ones. It is added to the weights, not to the
+    scores, so the large output is written once. With `hidden_size` there is a hidden layer.
+    """
+
+    def __init__(self, input_size: int, rows: int, columns: int, hidden_size: int | None = None) -> None:
+        super().__init__()
+        self.shape = (rows, columns)
+        self.hidden = None if hidden_size is None else nn.Linear(input_size, hidden_size)
+        self.pair = nn.Linear(hidden_size or input_size, rows * columns)
+        self.column = nn.Linear(hidden_size or input_size, columns, bias=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.hidden is not None:
+            inputs = F.gelu(self.hidden(inputs))
+        pair = self.pair
+        weight = (pair.weight.unflatten(0, self.shape) + self.column.weight).flatten(0, 1)
+        return F.linear(inputs, weight, pair.bias).unflatten(-1, self.shape)
+
+
+class PairSoftmax(nn.Module):
+    """A law `q(symbol | previous tag, tag, context)` with logits `table[previous, tag] + network(context)`.
+
+    As the logits add, all K² normalisers are one matrix product. Row K of `previous` is the sentence start.
+    Without a context (`context_size=None`) the law is `q(symbol | tag)`.
+    """
+
+    LIMIT = 20.0  # Both terms are clamped to this, so that their exponentials multiply safely in float32.
+
+    def __init__(self, num_tags: int, num_symbols: int, context_size: int | None, rank: int = 32) -> None:
+        super().__init__()
+        self.num_tags = num_tags
+        self.base = embedding(num_symbols, num_tags)
+        self.context = None
+        if context_size is not None:
+            self.context = nn.Linear(context_size, num_symbols, bias=False)
+            self.pairs = embedding((num_tags + 1) * num_tags, rank)
+            self.symbols = embedding(num_symbols, rank)
+
+    def tables(self) -> tuple[Tensor, ...]:
+        """What depends on the weights alone, to be computed once for many calls."""
+        base = widen(self.base.weight)
+        if self.context is None:
+            return (base.log_softmax(0),)
+        pairs = widen(self.symbols.weight @ self.pairs.weight.T).unflatten(1, (-1, self.num_tags))
+        logits = (pairs + base[:, None]).flatten(1).clamp(-self.LIMIT, self.LIMIT)
+        return logits, logits.exp()
+
+    def forward(self, symbols: Tensor, context: Tensor | None, tables: tuple[Tensor, ...]) -> Tensor:
+        """Log-probabilities `[B,T,K+1,K]`, or `[B,T,K]` without a context. The inputs broadcast."""
+        scores = F.embedding(symbols, tables[0])
+        if self.context is None:
+            return scores
+        logits = widen(self.context(context)).clamp(-self.LIMIT, self.LIMIT)
+        with torch.autocast(logits.device.type, enabled=False):
+            normalisers = (logits.exp() @ tables[1]).log()
+        chosen = logits.expand(*symbols.shape, -1).gather(-1, symbols.unsqueeze(-1))
+        return (scores + chosen - normalisers).unflatten(-1, (-1, self.num_tags))

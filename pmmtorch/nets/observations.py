@@ -1,0 +1,117 @@
+"""Observation models: the law of what is seen, given the tags and the past."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import Any, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+
+from pmmtorch.labels import Labels
+from pmmtorch.nets.layers import PairSoftmax, Table, embedding, widen
+
+
+class ObservationModel(Protocol):
+    """What a generative head needs of an observation model. Make yours an `nn.Module`, so that it trains.
+
+    If it also has `embed(observations) -> [B,T,hidden_size]`, a PMC or PMM builds its context from that.
+    Otherwise the context comes from the features passed to the head.
+    """
+
+    def log_prob(self, observations: Any, context: Tensor | None) -> Tensor:
+        """`log q(y_t | x_t, context_t)` as `[B,T,K]`, or `log q(y_t | x_{t-1}, x_t, context_t)` as
+        `[B,T,K+1,K]`, where row K stands for the start of the sequence.
+
+        `context` is `[B,T,hidden_size]`, made from positions before `t` alone. An HMM passes None.
+        """
+
+
+class BuiltInModel(nn.Module):
+    """An observation model that learns the number of tags and the context's size from its head."""
+
+    is_bound = False
+
+    def bind(self, labels: Labels, context_size: int | None) -> Self:
+        """A copy with parameters for one head. The original stays as it is, and can serve other heads."""
+        if self.is_bound:
+            raise ValueError("this observation model already belongs to a head; pass a new one")
+        bound = copy.deepcopy(self)
+        bound.is_bound = True
+        bound._build(labels, context_size)
+        return bound
+
+    def _build(self, labels: Labels, context_size: int | None) -> None:
+        raise NotImplementedError
+
+    def prepare(self, observations: Tensor, tags: Tensor | None = None) -> Any:
+        """Check the observations, and do the work that needs no context. The training loss passes `tags`."""
+        raise NotImplementedError
+
+
+def _refuse_rows(bad: Tensor, problem: str) -> None:
+    """Name the first row of `bad [B,T]` that holds a True, where looking costs no wait for a device."""
+    if bad.is_cpu and not torch.compiler.is_compiling() and bad.any():
+        raise ValueError(f"row {int(bad.any(1).nonzero()[0])} of the observations holds {problem}")
+
+
+class Categorical(BuiltInModel):
+    """Observations are ids `[B,T]` below `vocab_size`."""
+
+    def __init__(self, vocab_size: int) -> None:
+        super().__init__()
+        if vocab_size < 1:
+            raise ValueError(f"vocab_size must be at least 1, got {vocab_size}")
+        self.vocab_size = vocab_size
+
+    def _build(self, labels: Labels, context_size: int | None) -> None:
+        self.law = PairSoftmax(len(labels), self.vocab_size, context_size)
+        if context_size is not None:
+            self.embed = embedding(self.vocab_size, context_size, scale=1.0)
+
+    def prepare(self, observations: Tensor, tags: Tensor | None = None) -> Tensor:
+        if observations.dim() != 2 or observations.is_floating_point():
+            raise ValueError(
+                f"observations must be integer ids [B,T], got {observations.dtype} {list(observations.shape)}"
+            )
+        outside = (observations < 0) | (observations >= self.vocab_size)
+        _refuse_rows(outside, f"an id outside the vocabulary of {self.vocab_size}")
+        return observations.long()
+
+    def log_prob(self, observations: Tensor, context: Tensor | None) -> Tensor:
+        return self.law(observations, context, self.law.tables())
+
+
+class Gaussian(BuiltInModel):
+    """Observations are vectors `[B,T,size]`, normal with a diagonal covariance for each tag.
+
+    The mean depends on the tag and the context. No standard deviation falls below `min_scale`.
+    """
+
+    def __init__(self, size: int, min_scale: float = 1e-3) -> None:
+        super().__init__()
+        if size < 1 or min_scale <= 0:
+            raise ValueError(f"size and min_scale must be positive, got {size} and {min_scale}")
+        self.size, self.min_scale = size, min_scale
+
+    def _build(self, labels: Labels, context_size: int | None) -> None:
+        self.mean = embedding(len(labels), self.size, scale=1.0)
+        self.log_scale = Table(len(labels), self.size)
+        if context_size is not None:
+            self.embed = nn.Linear(self.size, context_size)
+            self.shift = nn.Linear(context_size, len(labels) * self.size, bias=False)
+
+    def prepare(self, observations: Tensor, tags: Tensor | None = None) -> Tensor:
+        if observations.dim() != 3 or observations.shape[2] != self.size:
+            raise ValueError(f"observations must be [B,T,{self.size}], got {list(observations.shape)}")
+        _refuse_rows(~observations.isfinite().all(2), "NaN or infinity")
+        return observations.to(self.mean.weight.dtype)
+
+    def log_prob(self, observations: Tensor, context: Tensor | None) -> Tensor:
+        mean = widen(self.mean.weight)
+        if context is not None:
+            mean = mean + self.shift(context).unflatten(-1, (-1, self.size))
+        scale = widen(self.log_scale.weight).exp() + self.min_scale
+        distance = ((observations.unsqueeze(-2) - mean) / scale).square().sum(-1)
+        return -0.5 * distance - scale.log().sum(-1) - 0.5 * self.size * math.log(2 * math.pi)

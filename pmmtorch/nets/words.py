@@ -1,0 +1,249 @@
+"""The generative word model: a normalised law on all strings, given the tags and the past."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pmmtorch.labels import Labels
+from pmmtorch.nets.layers import PairSoftmax, Table, as_rows, embedding, widen
+from pmmtorch.nets.observations import BuiltInModel
+from pmmtorch.vocabulary import (
+    MIXED,
+    NUM_CASES,
+    Column,
+    Lexicon,
+    Sentences,
+    casings,
+    check_sentences,
+    count_passages,
+)
+
+
+class WordTerms(NamedTuple):
+    """What the word model can say of each word before it sees any context."""
+
+    vector: Tensor  # [..., context_size], the word as later contexts read it
+    group: Tensor  # [...], its class
+    identity: Tensor  # [..., K], log q(shape, lowercased word | class, tag)
+    case: Tensor  # [..., 1, K], its case, repeated
+    case_logits: Tensor  # [..., NUM_CASES, K]
+
+
+class PreparedWords(NamedTuple):
+    terms: WordTerms
+    tables: tuple[Tensor, ...]
+
+    def select(self, index: Tensor) -> PreparedWords:
+        """Spread word types over positions."""
+        return self._replace(terms=WordTerms(*(term[index] for term in self.terms)))
+
+
+class WordModel(BuiltInModel):
+    """Emits a word in four steps, each conditioned on its tag:
+
+    1. its class (itself if frequent, else its suffix), which also reads the previous tag and the context;
+    2. its shape (letters, digits, punctuation, length);
+    3. its lowercased identity: Pitman-Yor smoothed counts, which back off to the words that other tags
+       emit and to a character bigram law for unseen words;
+    4. its case, which also reads the context.
+
+    Spellings that fall outside their class or shape count as rejected, so the law sums to a little under 1.
+    Build one with `fit`.
+    """
+
+    counts: Tensor  # [words, NUM_CASES, K]
+    cell_tokens: Tensor  # [cells, K]
+    cell_types: Tensor  # [cells, K]
+    spelling: Tensor  # [bigrams, K], log q(character | previous character, tag)
+
+    def __init__(self, lexicon: Lexicon, context_words: int = 4000, spelling_prior: float = 200.0) -> None:
+        super().__init__()
+        self.lexicon, self.context_words, self.spelling_prior = lexicon, context_words, spelling_prior
+        self.tagged_words: dict[tuple[str, str], int] = {}
+
+    @classmethod
+    def fit(
+        cls,
+        sentences: Sentences,
+        tag_lists: Sequence[Sequence[str | None]] | None = None,
+        *,
+        frequent_words: int = 500,
+        suffixes: int = 500,
+        passages: int = 200,
+        context_words: int = 4000,
+        spelling_prior: float = 200.0,
+    ) -> WordModel:
+        """Collect the vocabulary and its counts. A word without a tag (`None`) counts equally for every tag.
+
+        Args:
+            frequent_words, suffixes: at most how many classes of each sort there are.
+            passages: the corpus is cut into about this many parts, and a word counts once in each.
+            context_words: how many of the commonest words the context tells apart within their class.
+            spelling_prior: how many characters a tag must show before its spelling departs from the others'.
+        """
+        check_sentences(sentences, tag_lists)
+        model = cls(Lexicon.fit(sentences, frequent_words, suffixes), context_words, spelling_prior)
+        tag_lists = tag_lists or [[None] * len(sentence) for sentence in sentences]
+        pairs = [zip(*pair, strict=True) for pair in zip(sentences, tag_lists, strict=True)]
+        model.tagged_words = dict(count_passages(pairs, passages))
+        return model
+
+    def describe(self, words: Sequence[str]) -> Tensor:
+        """One row of integers for each word, `[U,F]`."""
+        return as_rows([self.lexicon.describe(word) for word in words], Lexicon.COLUMNS)
+
+    def encode(self, sentences: Sentences) -> tuple[Tensor, Tensor]:
+        """Observations `[B,T,F]` and their mask `[B,T]`."""
+        check_sentences(sentences)
+        lengths = torch.tensor([len(sentence) for sentence in sentences], dtype=torch.int64)
+        mask = torch.arange(max(map(len, sentences), default=0)) < lengths[:, None]
+        rows = self.describe([word for sentence in sentences for word in sentence])
+        observations = rows.new_zeros(*mask.shape, rows.shape[1])
+        observations[mask] = rows
+        return observations, mask
+
+    def known_words(self) -> list[str]:
+        """The words that were counted, but for those in mixed case, whose spelling is not kept."""
+        is_seen = (self.counts[1:, :MIXED].sum(2) > 0).tolist()
+        return [
+            form
+            for word, cases in zip(self.lexicon.words, is_seen, strict=True)
+            for form, seen in zip(casings(word), cases, strict=True)
+            if seen and form is not None
+        ]
+
+    def _build(self, labels: Labels, context_size: int | None) -> None:
+        lexicon, size = self.lexicon, len(labels)
+        self.classes = PairSoftmax(size, lexicon.num_classes, context_size)
+        self.class_shapes = Table(lexicon.num_classes, lexicon.num_shapes)
+        self.tag_shapes = Table(lexicon.num_shapes, size)
+        self.smoothing = Table(3, size)  # discount, strength and the weight of unseen words, unconstrained
+        self.affinity = Table(size, size)  # how readily a word seen with one tag takes another
+        self.shape_cases = Table(lexicon.num_shapes, NUM_CASES * size)
+        self.case_trust = Table(2, NUM_CASES, size)  # in a word's cases with this tag, and with any
+        self.vectors = self.context_cases = None
+        if context_size is not None:
+            self.context_words = min(self.context_words, len(lexicon.words))
+            count = self.context_words + 1 + lexicon.num_classes + lexicon.num_shapes * NUM_CASES
+            self.vectors = embedding(count, context_size, scale=0.3)
+            self.context_cases = torch.nn.Linear(context_size, NUM_CASES * size)
+        self.register_buffer("counts", torch.zeros(len(lexicon.words) + 1, NUM_CASES, size))
+        self.register_buffer("cell_tokens", torch.zeros(lexicon.num_cells, size))
+        self.register_buffer("cell_types", torch.zeros(lexicon.num_cells, size))
+        self.register_buffer("spelling", torch.zeros(lexicon.num_characters**2 + 1, size))
+        if self.tagged_words:  # A model that is being loaded gets its counts with its weights.
+            self._count(labels)
+        self.tagged_words = {}
+
+    @torch.no_grad()
+    def _count(self, labels: Labels) -> None:
+        """Fill the count tables, and start the class and shape laws from them."""
+        lexicon, size = self.lexicon, len(labels)
+        rows = self.describe([word for word, _ in self.tagged_words])
+        tags = torch.tensor(labels.to_ids(tag if tag is None else str(tag) for _, tag in self.tagged_words))
+        shares = torch.where(tags[:, None] < 0, 1 / size, tags[:, None] == torch.arange(size))
+        amounts = shares * torch.tensor(list(self.tagged_words.values()))[:, None]
+
+        def total(count: int, index: Tensor, values: Tensor) -> Tensor:
+            return torch.zeros(count, values.shape[1]).index_add_(0, index, values)
+
+        places = rows[:, Column.WORD] * NUM_CASES + rows[:, Column.CASE]
+        counts = total((len(lexicon.words) + 1) * NUM_CASES, places, amounts).unflatten(0, (-1, NUM_CASES))
+        words, tokens = self.describe(lexicon.words), counts[1:].sum(1)
+        types = tokens.clamp(max=1)
+        self.counts = counts
+        self.cell_tokens = total(lexicon.num_cells, words[:, Column.CELL], tokens)
+        self.cell_types = total(lexicon.num_cells, words[:, Column.CELL], types)
+
+        rare, letters = slice(lexicon.num_frequent, None), lexicon.num_characters
+        pairs = sum(total(letters**2 + 1, ids, types[rare]) for ids in words[rare, Column.BIGRAMS :].T)
+        pairs = torch.as_tensor(pairs)[1:].unflatten(0, (letters, letters))
+        common = F.normalize(pairs.sum(2, keepdim=True) + 0.1, p=1, dim=1)
+        spelling = F.normalize(pairs + self.spelling_prior * common, p=1, dim=1).log().flatten(0, 1)
+        self.spelling = F.pad(spelling, (0, 0, 1, 0))
+
+        classes = (total(lexicon.num_classes, words[:, Column.CLASS], tokens) + 0.02).log()
+        self.classes.base.weight.copy_(classes - classes.amax(0) + 5)
+        shapes = F.one_hot(words[:, Column.SHAPE], lexicon.num_shapes) * tokens.sum(1, keepdim=True)
+        self.class_shapes.weight.copy_(
+            (total(lexicon.num_classes, words[:, Column.CLASS], shapes) + 0.1).log()
+        )
+
+    def prepare(self, observations: Tensor, tags: Tensor | None = None) -> PreparedWords:
+        if observations.shape[2:] != (Lexicon.COLUMNS,) or observations.is_floating_point():
+            raise ValueError(f"observations must come from WordModel.encode, got {list(observations.shape)}")
+        return PreparedWords(self.terms(observations, tags), self.classes.tables())
+
+    def terms(self, rows: Tensor, tags: Tensor | None = None) -> WordTerms:
+        """The context-free terms of rows `[..., F]`. With `tags`, each word is left out of its own counts."""
+        word, group, shape, cell, case, case_bits, case_cost = rows[..., : Column.STEM_COST].unbind(-1)
+        counts, tokens, types = widen(self.counts[word]), self.cell_tokens[cell], self.cell_types[cell]
+        size, device = counts.shape[-1], rows.device
+        cases = torch.arange(NUM_CASES, device=device)
+        seen = counts.sum(-2)
+        if tags is not None:
+            own = (case[..., None, None] == cases[:, None]) & (counts >= 1)
+            own = own & (tags[..., None, None] == torch.arange(size, device=device))
+            counts, removed = counts - own.to(counts.dtype), own.sum(-2)
+            types = types - seen.clamp(max=1) + (seen - removed).clamp(max=1)
+            seen, tokens = seen - removed, tokens - removed
+
+        shapes = widen(self.class_shapes(group).unsqueeze(-1) + self.tag_shapes.weight).log_softmax(-2)
+        identity = shapes.gather(-2, shape[..., None, None].expand(*shape.shape, 1, size)).squeeze(-2)
+        with torch.autocast(device.type, enabled=False):
+            identity = identity + self._identity(rows, seen, widen(tokens), widen(types))
+        identity = identity * (group >= self.lexicon.num_frequent).unsqueeze(-1)
+
+        trust = self.case_trust.weight
+        case_logits = self.shape_cases(shape).unflatten(-1, (NUM_CASES, size))
+        case_logits = case_logits + (1 + trust[0]) * (2 * counts).log1p()
+        case_logits = case_logits + trust[1] * counts.sum(-1, keepdim=True).log1p()
+        impossible = ((2 * case_bits + 1).unsqueeze(-1) >> cases) & 1 == 0
+        return WordTerms(
+            vector=self._vector(word, group, shape * NUM_CASES + case),
+            group=group,
+            identity=identity - case_cost.unsqueeze(-1).to(identity.dtype) / 1000,
+            case=case[..., None, None].expand(*case.shape, 1, size),
+            case_logits=case_logits.masked_fill(impossible.unsqueeze(-1), -math.inf),
+        )
+
+    def _identity(self, rows: Tensor, seen: Tensor, tokens: Tensor, types: Tensor) -> Tensor:
+        """`log q(lowercased word | class, shape, tag)` from the word's counts and its cell's, `[..., K]`."""
+        discount, strength, novelty = widen(self.smoothing.weight)
+        discount, strength = discount.sigmoid(), strength.exp()
+        affinity, present = (widen(self.affinity.weight) - 1).exp(), seen.clamp(max=1)
+        unseen = novelty.exp() * (1 + types.sum(-1, keepdim=True))
+        back_off = (strength + discount * types) / (unseen + types @ affinity)
+        known = seen - discount * present + back_off * (present @ affinity)
+        known = torch.where(known > 0, known, 1).log().masked_fill(known <= 0, -math.inf)
+        spelled = F.embedding(rows[..., Column.BIGRAMS :], widen(self.spelling)).sum(-2)
+        spelled = spelled - rows[..., Column.STEM_COST, None].to(spelled.dtype) / 1000
+        return torch.logaddexp(known, (back_off * unseen).log() + spelled) - (tokens + strength).log()
+
+    def _vector(self, word: Tensor, group: Tensor, look: Tensor) -> Tensor:
+        if self.vectors is None:
+            return word.unsqueeze(-1)[..., :0]
+        first = self.context_words + 1
+        parts = [word * (word < first), first + group, first + self.lexicon.num_classes + look]
+        return self.vectors(torch.stack(parts, -1)).sum(-2)
+
+    def embed(self, observations: PreparedWords) -> Tensor:
+        return observations.terms.vector
+
+    def within_class(self, terms: WordTerms, context: Tensor | None) -> Tensor:
+        """`log q(word | class, tag, context)`, `[..., K]`."""
+        logits = terms.case_logits
+        if self.context_cases is not None:
+            logits = logits + self.context_cases(context).unflatten(-1, (NUM_CASES, -1))
+        return terms.identity + logits.log_softmax(-2).gather(-2, terms.case).squeeze(-2)
+
+    def log_prob(self, observations: PreparedWords, context: Tensor | None) -> Tensor:
+        terms, tables = observations
+        rest = self.within_class(terms, context)
+        return self.classes(terms.group, context, tables) + (rest if context is None else rest.unsqueeze(-2))

@@ -1,0 +1,8 @@
+"""Words in, tags out: build, save, load, predict and stream."""
+
+from pmmtorch.tagger.batches import Batch, EncodedCorpus
+from pmmtorch.tagger.generation import Forecast, Sample
+from pmmtorch.tagger.stream import Step, Stream, push_all
+from pmmtorch.tagger.tagger import Tagger
+
+__all__ = ["Batch", "EncodedCorpus", "Forecast", "Sample", "Step", "Stream", "Tagger", "push_all"]

@@ -1,0 +1,93 @@
+"""Heads and encoders by name, from the plain options that YAML files and model folders hold."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pmmtorch.heads import CRF, HMM, MEMM, PMC, PMM, Head
+from pmmtorch.labels import Labels
+from pmmtorch.nets import BiLSTMEncoder, Encoder, LSTMEncoder, WindowEncoder, WordModel
+from pmmtorch.vocabulary import Vocabulary
+
+Options = dict[str, Any]
+
+HEADS: dict[str, Callable[..., Head]] = {"crf": CRF, "memm": MEMM, "hmm": HMM, "pmc": PMC, "pmm": PMM}
+ENCODERS: dict[str, Callable[..., Encoder]] = {
+    "window": WindowEncoder,
+    "lstm": LSTMEncoder,
+    "bilstm": BiLSTMEncoder,
+}
+DEFAULT_ENCODERS = {"crf": "bilstm", "memm": "lstm"}  # The other heads are generative by default.
+
+_NOT_OPTIONS = {"scheme", "observation_model", "emission_network", "transition_network"}
+_MAY_BE_ZERO = {
+    "width",
+    "look_ahead",
+    "frequent_words",
+    "suffixes",
+    "context_words",
+    "dropout",
+    "word_dropout",
+}
+_TAGGER_DEFAULTS = {PMC: {"dropout": 0.2}, PMM: {"dropout": 0.2}}
+
+
+def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options, Options | None]:
+    """Check the options and fill in every default, so that a saved model never depends on a later one."""
+    name, options = _split("head", head, HEADS)
+    if encoder is None:
+        encoder = DEFAULT_ENCODERS.get(name)
+    word_model = options.pop("word_model", None) if name not in DEFAULT_ENCODERS else None
+    defaults = _TAGGER_DEFAULTS.get(HEADS[name], {})  # type: ignore[call-overload]
+    head_options = {"name": name, **_complete(f"head {name}", HEADS[name], defaults | options)}
+    if encoder is None:
+        return head_options | {"word_model": _complete("word model", WordModel.fit, word_model or {})}, None
+    name, options = _split("encoder", encoder, ENCODERS)
+    return head_options, {"name": name, **_complete(f"encoder {name}", ENCODERS[name], options)}
+
+
+def _split(role: str, choice: Mapping | str, known: Mapping[str, Any]) -> tuple[str, Options]:
+    options = {"name": choice} if isinstance(choice, str) else dict(choice)
+    name = options.pop("name", None)
+    if name not in known:
+        raise ValueError(f"unknown {role} {name!r}: choose one of {', '.join(known)}")
+    return name, options
+
+
+def _complete(owner: str, function: Callable, options: Mapping) -> Options:
+    defaults = {
+        name: parameter.default
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.default is not parameter.empty and name not in _NOT_OPTIONS | {"tag_lists"}
+    }
+    for name, value in options.items():
+        if name not in defaults:
+            raise ValueError(f"the {owner} has no option {name!r}; it has: {', '.join(defaults) or 'none'}")
+        if value != defaults[name] and not isinstance(defaults[name], str):
+            _check_number(owner, name, value, whole=not isinstance(defaults[name], float))
+    return defaults | dict(options)
+
+
+def _check_number(owner: str, name: str, value: Any, whole: bool) -> None:
+    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    limit = 1 if name == "dropout" else float("inf")
+    if not (is_number and (0 < value < limit or (value == 0 and name in _MAY_BE_ZERO))):
+        kind = "a whole number" if whole else "a number"
+        bounds = ("from 0" if name in _MAY_BE_ZERO else "above 0") + (" and below 1" if limit == 1 else "")
+        raise ValueError(f"the option {name} of the {owner} must be {kind} {bounds}, got {value!r}")
+
+
+def make_encoder(options: Options, vocabulary: Vocabulary) -> Encoder:
+    name, arguments = _split("encoder", options, ENCODERS)
+    return ENCODERS[name](vocabulary, **arguments)
+
+
+def make_head(options: Options, labels: Labels, source: Encoder | WordModel) -> Head:
+    """The head on an encoder's features, or generative on a word model."""
+    name, arguments = _split("head", options, HEADS)
+    arguments.pop("word_model", None)
+    if isinstance(source, WordModel):
+        return HEADS[name](None, labels, observation_model=source, **arguments)
+    return HEADS[name](source.output_size, labels, **arguments)

@@ -1,0 +1,143 @@
+"""Tagging word by word, in constant time and memory."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from numpy import ndarray
+from torch import Tensor
+
+from pmmtorch.tagger.online import Decoder, Filter
+from pmmtorch.tagger.reader import Place
+from pmmtorch.vocabulary import check_word
+
+if TYPE_CHECKING:
+    from pmmtorch.tagger.generation import Forecast
+    from pmmtorch.tagger.tagger import Tagger
+
+
+class Step(NamedTuple):
+    """What a stream knows after a word. Tensors are float32, on the CPU.
+
+    A model that looks `w` words ahead answers for the word `w` places back, so its first `w` steps are empty.
+    """
+
+    position: int  # t, the word that `probs` is about, counted from 0; negative in an empty step
+    probs: Tensor | None  # [K], the filter p(tag t | words so far)
+    smoothed: Tensor | None  # [lag + 1, K], p(tag s | words so far) for s = t - lag, ..., t; fewer at first
+    entropy: float  # of the tags 0 to t given the words so far, in nats
+    committed: list[str]  # the tags that just became final; they follow those committed before
+
+
+class Stream:
+    """One sequence, tagged as its words arrive. `Tagger.stream` makes one, and describes the arguments.
+
+    Attributes:
+        last: the latest `Step`. After `finish` it takes the end of the sequence into account.
+    """
+
+    def __init__(self, tagger: Tagger, max_delay: int | None = None, lag: int = 0) -> None:
+        _check_options(tagger, max_delay, lag)
+        self.tagger, self.is_finished = tagger, False
+        self._delay, self._place = int(tagger.look_ahead), Place()
+        self._filter = Filter(lag)
+        self._decoder = Decoder(None if max_delay is None else max_delay - self._delay)
+        self.last = Step(-1 - self._delay, None, None, 0.0, [])
+
+    def push(self, word: str) -> Step:
+        """Read one more word."""
+        return push_all([self], [word])[0]
+
+    def finish(self) -> list[str]:
+        """End the sequence, and return the tags that were still undecided."""
+        self._check_open()
+        tags: list[str] = []
+        if self._place.steps:
+            with self.tagger.reading() as reader:
+                for _ in range(self._delay):
+                    tags += self._take(*reader.advance([self._place], [reader.padding()])[0]).committed
+                end = reader.end_scores(self._place.head or ())
+            self._filter.close(end)
+            self.last = self._report(self._decoder.close(end))
+            tags += self.last.committed
+        self.is_finished, self.last = True, self.last._replace(committed=tags)
+        return tags
+
+    def copy(self) -> Stream:
+        """An independent stream at the same point, on the same tagger."""
+        twin = copy.copy(self)
+        twin._filter, twin._decoder = self._filter.copy(), self._decoder.copy()
+        return twin
+
+    def forecast(self) -> Forecast:
+        """The law of the next tag and the next word. Only a generative tagger has one."""
+        self._check_open()
+        return self.tagger.forecast_from(self._place.head, self._filter.probs)
+
+    def _check_open(self) -> None:
+        if self.is_finished:
+            raise ValueError("this stream is finished: start another with tagger.stream()")
+
+    def _take(self, place: Place, scores: ndarray | None) -> Step:
+        if scores is None:
+            self._place, self.last = place, self.last._replace(position=self.last.position + 1, committed=[])
+        else:
+            self._filter.push(scores)
+            self._place = place
+            self.last = self._report(self._decoder.push(scores))
+        return self.last
+
+    def _report(self, tags: list[int]) -> Step:
+        smoothed, names = self._filter.smoothed().astype("float32"), self.tagger.labels.names
+        return Step(
+            position=self._place.steps - 1 - self._delay,
+            probs=torch.from_numpy(smoothed[-1]),
+            smoothed=torch.from_numpy(smoothed),
+            entropy=self._filter.entropy,
+            committed=[names[tag] for tag in tags],
+        )
+
+
+def push_all(streams: Sequence[Stream], words: Sequence[str]) -> list[Step]:
+    """Give each stream its next word, running the networks once for all. Their positions may differ."""
+    if isinstance(words, str) or len(streams) != len(words):
+        raise ValueError(f"expected a list of {len(streams)} words, one for each stream, got {words!r:.80}")
+    if len(set(streams)) < len(streams):
+        raise ValueError("a stream is listed twice; it can take only one word at a time")
+    for stream, word in zip(streams, words, strict=True):
+        stream._check_open()
+        check_word(word)
+        if stream.tagger is not streams[0].tagger:
+            raise ValueError("streams that advance together must come from one tagger")
+    if not streams:
+        return []
+    with streams[0].tagger.reading() as reader:
+        results = reader.advance([stream._place for stream in streams], reader.look_up(words))
+    return [stream._take(*result) for stream, result in zip(streams, results, strict=True)]
+
+
+def _check_options(tagger: Tagger, max_delay: int | None, lag: int) -> None:
+    for name, value in (("max_delay", 0 if max_delay is None else max_delay), ("lag", lag)):
+        if not isinstance(value, int) or value < 0:
+            raise ValueError(f"{name} must be a whole number of words, 0 or more, got {value!r}")
+    if tagger.look_ahead == math.inf:
+        raise ValueError(
+            "a bidirectional model cannot stream: its encoder reads the whole sentence, so every new word "
+            "changes all earlier scores. Train one with encoder=lstm or head=pmm, or distil this one"
+        )
+    if max_delay is None:
+        return
+    if max_delay < tagger.look_ahead:
+        raise ValueError(
+            f"this model's encoder looks {tagger.look_ahead} words into the future, so max_delay must be at "
+            f"least {tagger.look_ahead}, got {max_delay}"
+        )
+    if max_delay == tagger.look_ahead and tagger.labels.has_end_rules:
+        raise ValueError(
+            f"in {tagger.labels.scheme} some tags cannot end a sequence, so a tag must wait for the next "
+            f"word: max_delay must be at least {max_delay + 1}"
+        )

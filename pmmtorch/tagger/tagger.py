@@ -1,0 +1,299 @@
+"""Words in, tags out."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import torch
+import torch.nn.functional as F
+from numpy import ndarray
+from torch import Tensor, nn
+
+from pmmtorch.chain import Chain
+from pmmtorch.heads import Head
+from pmmtorch.heads.helpers import evaluating
+from pmmtorch.labels import Labels
+from pmmtorch.nets import Encoder, WordModel
+from pmmtorch.nets.layers import State
+from pmmtorch.nets.words import PreparedWords
+from pmmtorch.tagger import folder as model_folder
+from pmmtorch.tagger import parts
+from pmmtorch.tagger.batches import Batch, EncodedCorpus
+from pmmtorch.tagger.generation import Forecast, Sample, Writer
+from pmmtorch.tagger.reader import Reader
+from pmmtorch.tagger.stream import Stream
+from pmmtorch.vocabulary import Lexicon, Sentences, Vocabulary, check_sentences
+
+T = TypeVar("T")
+TagLists = Sequence[Sequence[str | None]]
+
+
+class Tagger(nn.Module):
+    """A head with all that it needs to read words: an encoder, or a generative head's own word model.
+
+    Make one with `build` or `load`.
+
+    Attributes:
+        config: the head's and the encoder's options, with every default filled in.
+        metadata: any JSON to be saved with the model, such as the columns that it was trained on.
+    """
+
+    def __init__(
+        self, head: Head, encoder: Encoder | None, config: dict[str, Any], metadata: Mapping | None = None
+    ) -> None:
+        super().__init__()
+        self.head, self.encoder = head, encoder
+        self.config, self.metadata = config, dict(metadata or {})
+        self._memory: dict[Callable, Any] = {}
+
+    @classmethod
+    def build(
+        cls,
+        sentences: Sentences,
+        tag_lists: TagLists,
+        head: Mapping | str = "crf",
+        encoder: Mapping | str | None = None,
+        scheme: str | None = "auto",
+        metadata: Mapping | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> Tagger:
+        """An untrained tagger with the vocabulary and the labels of a corpus.
+
+        Args:
+            head: "crf", "memm", "hmm", "pmc" or "pmm", or `{"name": ..., **options}`.
+            encoder: "window", "lstm" or "bilstm", likewise. With None, a CRF gets a BiLSTM, a MEMM a causal
+                LSTM, and the other heads are generative, on a `WordModel` (options under `word_model`).
+            labels: the tag names in id order; by default the corpus's, sorted.
+        """
+        head_options, encoder_options = parts.resolve(head, encoder)
+        sentences, tag_lists = list(sentences), list(tag_lists)
+        check_sentences(sentences, tag_lists)
+        names = sorted({tag for tags in tag_lists for tag in tags if tag is not None})
+        if not names:
+            raise ValueError("cannot build a tagger: no word of the corpus has a tag")
+        if not isinstance(names[0], str):
+            raise ValueError(f"tags must be strings, got {names[0]!r}")
+        labels = Labels(labels or names, scheme)
+        labels.to_ids(names)  # Refuses a tag that the given labels lack.
+        source: Any
+        if encoder_options is None:
+            source = WordModel.fit(sentences, tag_lists, **head_options["word_model"])
+        else:
+            source = parts.make_encoder(encoder_options, Vocabulary.fit(sentences))
+        config = {"head": head_options, "encoder": encoder_options}
+        return cls(
+            parts.make_head(head_options, labels, source), encoder_options and source, config, metadata
+        )
+
+    @property
+    def labels(self) -> Labels:
+        return self.head.labels
+
+    @property
+    def is_generative(self) -> bool:
+        """Whether a chain's log-partition is `log q(words)`."""
+        return self.head.is_generative
+
+    @property
+    def look_ahead(self) -> float:
+        """How many later words the scores of a position read: 0 if causal, `inf` if bidirectional."""
+        return 0 if self.encoder is None else self.encoder.look_ahead
+
+    @property
+    def word_model(self) -> Any:
+        """The observation model of a tagger that has no encoder."""
+        return self.head.observation_model
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def check_objective(self, generative_weight: float) -> None:
+        """Raise unless this tagger can be trained with that weight on `log q(words)`."""
+        if generative_weight > 0 and self.encoder is not None:
+            if not self.look_ahead:
+                reason = "the head then reads features, and has no law of the words"
+            else:
+                reach = (
+                    "every later word" if self.look_ahead == math.inf else f"{self.look_ahead} words ahead"
+                )
+                reason = f"this encoder sees the future ({reach}), so it gives no law of the next word"
+            raise ValueError(
+                f"a generative or hybrid objective is impossible with the head {self.config['head']['name']} on "
+                f"the encoder {self.config['encoder']['name']}: {reason}. Use hmm, pmc or pmm without an "
+                "encoder, or the discriminative objective"
+            )
+        self.head.check_objective(generative_weight)
+
+    def describe(self, words: Sequence[str]) -> Tensor:
+        """One row of ids for each word, `[U,F]`, on the CPU."""
+        return self.word_model.describe(words) if self.encoder is None else self.encoder.describe(words)
+
+    def encode(self, sentences: Sentences, tag_lists: TagLists | None = None) -> EncodedCorpus:
+        """Look every word up once; batches are then cheap. A tag that is not a label becomes unknown."""
+        return EncodedCorpus(sentences, tag_lists, self.describe, self.labels)
+
+    def forward(self, batch: Batch, leave_out: bool = False) -> Chain:
+        """The law of the batch's tags.
+
+        With `leave_out`, a word model takes each word, with its tag in the batch, out of its counts: the
+        right way to score the sentences that it was built from.
+        """
+        if torch.is_grad_enabled():
+            self._memory.clear()
+        if self.encoder is not None:
+            vectors = F.embedding(batch.types, self.encoder.embed(batch.rows))
+            return self.head(self.encoder(vectors, batch.mask), batch.mask)
+        model = self.word_model
+        if leave_out:
+            words = model.prepare(batch.rows[batch.types], batch.tags)
+        else:
+            words = PreparedWords(model.terms(batch.rows), model.classes.tables()).select(batch.types)
+        return self.head(mask=batch.mask, observations=words)
+
+    def loss(self, batch: Batch, generative_weight: float = 0.0, reduction: str = "token_mean") -> Tensor:
+        """`-log q(tags | words) - generative_weight * log q(words)`; in training mode, with `leave_out`."""
+        self.check_objective(generative_weight)
+        return self(batch, leave_out=self.training).loss(batch.tags, reduction, generative_weight)
+
+    def chain(self, sentences: Sentences) -> Chain:
+        """The law of these sentences' tags, as one batch, without dropout or gradients."""
+        corpus = self.encode(sentences)
+        with evaluating(self):
+            return self(corpus.batch(range(len(corpus))).to(self.device))
+
+    def predict(self, sentences: Sentences) -> list[list[str]]:
+        """The most probable tags of each sentence."""
+        return self._ask(self.encode(sentences), lambda chain: self.labels.decode(chain.viterbi()))
+
+    def _ask(self, corpus: EncodedCorpus, query: Callable[[Chain], list[T]]) -> list[T]:
+        """One answer for each sentence, from batches of bounded size."""
+        answers: dict[int, T] = {}
+        with evaluating(self):
+            for group in corpus.by_length(min(2048, 2**24 // len(self.labels) ** 2)):
+                answers.update(zip(group, query(self(corpus.batch(group).to(self.device))), strict=True))
+        return [answers[index] for index in range(len(corpus))]
+
+    def stream(self, max_delay: int | None = None, lag: int = 0) -> Stream:
+        """Start tagging one sequence word by word.
+
+        Args:
+            max_delay: at most how many later words a tag may wait for, the model's look-ahead included. With
+                None the committed tags are exactly those of `predict`; otherwise they are a legal sequence.
+            lag: how many earlier words each step also smooths.
+        """
+        return Stream(self, max_delay, lag)
+
+    def surprise(self, sentences: Sentences) -> Tensor:
+        """`-log q(sentence)` in nats, `[B]`, with the tags summed out and the stop included."""
+        self._check_generative("say how surprising a sentence is")
+        corpus = self.encode(sentences)
+        if 0 in corpus.lengths:
+            raise ValueError(f"sentence {corpus.lengths.index(0)} is empty, and so has no probability")
+        return torch.tensor(self._ask(corpus, lambda chain: (-chain.log_partition()).tolist()))
+
+    def forecast(self, words: Sequence[str]) -> Forecast:
+        """The law of the tag and the word that follow this beginning of a sentence."""
+        self._check_generative("forecast")
+        check_sentences([words])
+        stream = self.stream()
+        for word in words:
+            stream.push(word)
+        return stream.forecast()
+
+    def forecast_from(self, state: State | None, filtered: ndarray) -> Forecast:
+        """`forecast`, from a stream's head state and filter."""
+        self._check_generative("forecast")
+        with evaluating(self):
+            return self._remembered(Writer).forecast(state, filtered)
+
+    def sample(self, count: int = 1, max_length: int = 200, seed: int | None = None) -> list[Sample]:
+        """Draw tagged sentences. Within each word class, the draw is among the words seen in training."""
+        self._check_generative("sample")
+        if count < 0 or max_length < 1:
+            raise ValueError(
+                f"count must be at least 0 and max_length at least 1, got {count} and {max_length}"
+            )
+        generator = None if seed is None else torch.Generator().manual_seed(seed)
+        with evaluating(self):
+            writer = self._remembered(Writer)
+            return [writer.sample(max_length, generator) for _ in range(count)]
+
+    def _check_generative(self, action: str) -> None:
+        if not self.is_generative:
+            raise ValueError(
+                f"this tagger has no law of the words, so it cannot {action}: train hmm, pmc or pmm "
+                "without an encoder, with the generative objective"
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[Reader]:
+        """The networks as streams use them."""
+        with evaluating(self) if self.training else nullcontext(), torch.inference_mode():
+            yield self._remembered(Reader)
+
+    def _remembered(self, kind: Callable[[Tagger], T]) -> T:
+        """A helper that holds values computed from the weights. Whatever may change those forgets it."""
+        if kind not in self._memory:
+            self._memory[kind] = kind(self)
+        return self._memory[kind]
+
+    def train(self, mode: bool = True) -> Self:
+        self._memory.clear()
+        return super().train(mode)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._memory.clear()
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self._memory.clear()
+        super()._load_from_state_dict(*arguments, **options)
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write a model folder, atomically. `overwrite` replaces an earlier model, and nothing else."""
+        model_folder.write(
+            Path(folder), self._description(), self._vocabulary(), self.state_dict(), overwrite
+        )
+
+    def _description(self) -> dict[str, Any]:
+        labels = {"labels": self.labels.names, "scheme": self.labels.requested_scheme}
+        return {**labels, **self.config, "metadata": self.metadata}
+
+    def _vocabulary(self) -> dict[str, Any]:
+        return dataclasses.asdict(
+            self.word_model.lexicon if self.encoder is None else self.encoder.vocabulary
+        )
+
+    @classmethod
+    def load(cls, folder: str | Path, device: torch.device | str = "cpu") -> Tagger:
+        """Read a model folder, in eval mode. No code from the folder is run."""
+        description, vocabulary, weights = model_folder.read(Path(folder))
+        try:
+            with torch.random.fork_rng(devices=[]):
+                tagger = cls._restore(description, vocabulary)
+            tagger.load_state_dict(weights, assign=True)
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            problem = " ".join(str(error).split())[:300]
+            raise ValueError(f"{folder} is damaged: its files do not fit together ({problem})") from None
+        return tagger.to(device).eval()
+
+    @staticmethod
+    def _restore(description: dict[str, Any], vocabulary: dict[str, Any]) -> Tagger:
+        """The tagger that a folder describes, still without its weights."""
+        head, encoder = description["head"], description["encoder"]
+        source: Any
+        if encoder is None:
+            source = WordModel(Lexicon(**vocabulary), head["word_model"]["context_words"])
+        else:
+            source = parts.make_encoder(encoder, Vocabulary(**vocabulary))
+        labels = Labels(description["labels"], description["scheme"])
+        config = {"head": head, "encoder": encoder}
+        return Tagger(
+            parts.make_head(head, labels, source), encoder and source, config, description["metadata"]
+        )
