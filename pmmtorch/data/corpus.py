@@ -63,7 +63,7 @@ def read(
     file = columns.parse(path, label_column, word_column)
     for note in _check(file, gold.choose_scheme(file, scheme)):
         log.warning(note)
-    return _dataset(file.tokens, file.tags)
+    return as_dataset(file.tokens, file.tags)
 
 
 def read_text(path: str | Path) -> list[list[str]]:
@@ -97,21 +97,9 @@ def load_files(
         if path is not None
     }
     notes = [note for file in files.values() for note in _check(file, scheme)]
-    splits = {split: _dataset(file.tokens, file.tags) for split, file in files.items()}
+    splits = {split: as_dataset(file.tokens, file.tags) for split, file in files.items()}
 
-    if missing := [split for split in SPLITS if split not in splits]:
-        count = len(first.tokens)
-        if count <= len(missing):
-            raise ValueError(
-                f"{first.path} has too few sentences ({count}) to hold any out for {' and '.join(missing)}; "
-                "is there a blank line between sentences?"
-            )
-        order, share = random.Random(seed).sample(range(count), count), max(count // 10, 1)
-        for split in missing:
-            splits[split], order = splits["train"].select(sorted(order[:share])), order[share:]
-            notes.append(f"The {split} set is {share:,} of the {count:,} sentences in {first.path.name}.")
-        splits["train"] = splits["train"].select(sorted(order))
-
+    notes += hold_out(splits, first.path, seed)
     used = {"word_column": first.word_column, "label_column": first.label_column}
     corpus = Corpus(first.path.name, splits, scheme, used, notes)
     corpus.notes += _unseen_tags(corpus)
@@ -144,12 +132,28 @@ def load_sample(task: str = "ner", sentences: int = 500, seed: int = 0) -> Corpu
     tokens = [[word for word, _, _ in row] for row in rows]
     tags = [[entity if task == "ner" else pos for _, pos, entity in row] for row in rows]
     parts = {"train": slice(600, None), "dev": slice(200), "test": slice(200, 600)}
-    splits = {split: _dataset(tokens[part], tags[part]) for split, part in parts.items()}
+    splits = {split: as_dataset(tokens[part], tags[part]) for split, part in parts.items()}
     scheme = "IOB2" if task == "ner" else None
     return Corpus(f"Synthetic sample, {task.upper()}", splits, scheme, synthetic=True)
 
 
-def _dataset(tokens: list[list[str]], tags: list[list[str]]) -> Dataset:
+def hold_out(splits: dict[str, Dataset], source: Path, seed: int) -> list[str]:
+    """Move a tenth of "train" to each split that is missing, and return notes that say so."""
+    missing, whole = [split for split in SPLITS if split not in splits], splits["train"]
+    count, share = len(whole), max(len(whole) // 10, 1)
+    if count <= len(missing):
+        raise ValueError(
+            f"{source} has too few sentences ({count}) to hold any out for {' and '.join(missing)}; "
+            "are the breaks between sentences missing?"
+        )
+    order = random.Random(seed).sample(range(count), count)
+    for split in missing:
+        splits[split], order = whole.select(sorted(order[:share])), order[share:]
+    splits["train"] = whole.select(sorted(order))
+    return [f"The {split} set is {share:,} of the {count:,} sentences in {source.name}." for split in missing]
+
+
+def as_dataset(tokens: list[list[str]], tags: list[list[str]]) -> Dataset:
     strings = List(Value("string"))
     return Dataset.from_dict({"tokens": tokens, "tags": tags}, Features(tokens=strings, tags=strings))
 

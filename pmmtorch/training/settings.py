@@ -45,7 +45,8 @@ class Settings:
     def resolve(self, *more: str) -> Config:
         """The finished settings as plain containers."""
         primary, overrides = self._sources()
-        chosen = {_key(override): override for override in map(_escape, [*overrides, *more])}
+        expanded = [part for override in [*overrides, *more] for part in _expand_data_file(override)]
+        chosen = {_key(override): override for override in map(_escape, expanded)}
         config = _compose(self.folder, primary, list(chosen.values()))
 
         if unknown := sorted(set(config) - set(known := _compose(None, _store(self.job), [])), key=str):
@@ -57,7 +58,7 @@ class Settings:
         resolved: Any = OmegaConf.to_container(config, resolve=True)
         return resolved
 
-    def keys(self) -> set[str]:
+    def overridden(self) -> set[str]:
         """The options that the user set by an override."""
         return set(map(_key, self._sources()[1]))
 
@@ -124,6 +125,12 @@ def _explain(error: HydraException) -> str:
 
 def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def _expand_data_file(override: str) -> list[str]:
+    """`data=my.conll` is short for `data=files data.train=my.conll`."""
+    key, _, value = override.partition("=")
+    return ["data=files", f"data.train={value}"] if key == "data" and Path(value).suffix else [override]
 
 
 def _escape(override: str, sweeping: bool = False) -> str:

@@ -28,6 +28,7 @@ def test_every_shipped_choice_composes(path):
 def test_a_path_needs_no_quotes(path):
     config = resolve("data=files", f"data.train={path}", f"output_dir={path}")
     assert config["data"]["train"] == config["output_dir"] == path
+    assert resolve(f"data={path}.conll")["data"]["train"] == f"{path}.conll"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,2 @@
+# No labelled corpus: for distilling on raw text alone.
+name: none

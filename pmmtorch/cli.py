@@ -1,0 +1,151 @@
+"""The `pmmtorch` command. Each subcommand imports what it needs, so that `--help` answers at once."""
+
+import argparse
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+_JOBS = {
+    "train": (
+        "train one tagger, and write its model, metrics and report",
+        """\
+  pmmtorch train head=pmm objective=generative data=ewt_pos output_dir=runs/a
+  pmmtorch train data=files data.train=a.conll data.dev=b.conll data.test=c.conll data.label_column=2
+  pmmtorch train --config my.yaml trainer.max_epochs=3
+  pmmtorch train --multirun head=crf,pmm seed=0,1""",
+    ),
+    "compare": (
+        "train several heads under several objectives, and report them side by side",
+        """\
+  pmmtorch compare
+  pmmtorch compare data=ewt_ner output_dir=runs/b
+  pmmtorch compare heads=[crf,pmm] objectives=[discriminative,hybrid] seeds=3 sizes=[100,500]""",
+    ),
+    "distill": (
+        "fit a causal PMM to a trained tagger's posterior, and report the KL that is left",
+        """\
+  pmmtorch distill teacher=runs/a/model data=ewt_pos output_dir=runs/c
+  pmmtorch distill teacher=runs/a/model text=sentences.txt""",
+    ),
+}
+_CONFIGS = """\
+config groups:
+  head       crf, causal_crf, memm, hmm, pmc, pmm
+  encoder    bilstm, lstm, window, none; each head brings a default
+  objective  discriminative, generative, hybrid
+  data       sample (synthetic, offline), ewt_pos, ewt_ner, files
+  trainer    default, gpu"""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a subcommand. Bad input ends in one message and status 1; HYDRA_FULL_ERROR=1 adds its trace."""
+    parser = _parser()
+    # Overrides may stand on both sides of a flag, where argparse would take only the first group.
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (arguments.command not in _JOBS or any(item.startswith("-") for item in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+
+    from hydra.errors import HydraException
+    from omegaconf.errors import OmegaConfBaseException
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the console's encoding
+    log, handler = logging.getLogger("pmmtorch"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        if arguments.command == "convert":
+            _convert(arguments.model, arguments.output)
+        else:
+            _run_job(arguments, [*arguments.overrides, *rest])
+    except (
+        ValueError,
+        OSError,
+        FloatingPointError,
+        HydraException,
+        OmegaConfBaseException,
+    ) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        named = isinstance(error, OSError) and error.filename and error.strerror
+        parser.exit(1, f"error: {f'{error.filename}: {error.strerror}' if named else error}\n")  # type: ignore[union-attr]
+    except KeyboardInterrupt:
+        parser.exit(130, "interrupted\n")
+    finally:
+        log.removeHandler(handler)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="pmmtorch", description="Train and compare sequence taggers.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, examples) in _JOBS.items():
+        job = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"{_CONFIGS}\n\nexamples:\n{examples}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        job.add_argument("overrides", nargs="*", metavar="OPTION=VALUE", help="Hydra overrides")
+        job.add_argument("--config", type=Path, metavar="FILE", help="your own YAML settings")
+        job.add_argument(
+            "--config-dir",
+            "--config-path",
+            "-cd",
+            "-cp",
+            type=Path,
+            metavar="FOLDER",
+            help="your own config groups; they win over shipped ones of the same name",
+        )
+        job.add_argument("--config-name", "-cn", metavar="NAME", help="use FOLDER/NAME.yaml as --config")
+        job.add_argument("--multirun", "-m", action="store_true", help="run each combination of a,b values")
+        job.add_argument("--show", action="store_true", help="print the settings in force and stop")
+    summary = "write the generative model whose posterior is exactly a trained tagger's"
+    convert = commands.add_parser("convert", help=summary, description=summary)
+    convert.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as runs/a/model")
+    convert.add_argument("output", type=Path, metavar="OUTPUT", help="a new folder for the converted model")
+    return parser
+
+
+def _run_job(arguments: argparse.Namespace, overrides: list[str]) -> None:
+    from omegaconf import OmegaConf
+
+    from pmmtorch.training import folder
+    from pmmtorch.training.settings import Settings
+
+    file = arguments.config
+    name = (arguments.config_name or arguments.command).removesuffix(".yaml")
+    named = Path(arguments.config_dir or ".", f"{name}.yaml")
+    if not file and (arguments.config_name or (arguments.config_dir and named.is_file())):
+        file = named
+    settings = Settings(arguments.command, overrides, file, arguments.config_dir)
+    jobs = settings.sweep() if arguments.multirun else [settings]
+    configs = [job.resolve() for job in jobs]
+    if arguments.show:
+        print("---\n".join(OmegaConf.to_yaml(config) for config in configs), end="")
+        return
+    folder.assign(configs)
+
+    import pytorch_lightning
+
+    from pmmtorch.training import compare, distill, run
+
+    logging.getLogger(pytorch_lightning.__name__).setLevel(logging.WARNING)
+    prepare = {"train": run, "compare": compare, "distill": distill}[arguments.command].prepare
+    # Check the later jobs of a sweep before the first trains, without holding all their data in memory.
+    for job, config in zip(jobs[1:], configs[1:], strict=True):
+        prepare(job, config)
+    for job, config in zip(jobs, configs, strict=True):
+        prepare(job, config)()
+
+
+def _convert(model: Path, output: Path) -> None:
+    from pmmtorch.tagger import Tagger
+
+    twin = Tagger.load(model).to_generative()
+    twin.save(output)
+    delay = f", which reads {twin.look_ahead} words ahead" if twin.look_ahead else ""
+    print(f"Wrote the equivalent {twin.config['head']['name'].upper()}{delay}: {output}")

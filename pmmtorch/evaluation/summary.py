@@ -1,0 +1,84 @@
+"""Gather the rows of `results.json` into models: runs that differ only in their seed."""
+
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+_HEADS = {"causal_crf": "Causal CRF"}
+_ENCODERS = {"bilstm": "BiLSTM", "lstm": "LSTM", "none": "word model"}
+
+
+@dataclass(frozen=True)
+class Model:
+    """One head, objective and training size, with a run for each seed."""
+
+    runs: list[dict[str, Any]]
+
+    @property
+    def first(self) -> dict[str, Any]:
+        return self.runs[0]
+
+    @property
+    def head(self) -> str:
+        return head_title(self.first["head"])
+
+    @property
+    def objective(self) -> str:
+        if source := self.first.get("converted_from"):
+            return f"converted from {head_title(source)}"
+        weight = f", λ = {self.first['generative_weight']:g}" if self.first["objective"] == "hybrid" else ""
+        return f"{self.first['objective']}{weight}"
+
+    @property
+    def encoder(self) -> str:
+        return _ENCODERS.get(self.first["encoder"], str(self.first["encoder"]))
+
+    @property
+    def size(self) -> int:
+        return int(self.first["train_size"])
+
+    def values(self, path: str) -> list[float]:
+        """The figure at a path such as "test.f1" in each run that has it."""
+        found = self.runs
+        for key in path.split("."):
+            found = [item[key] for item in found if key in item]
+        return [float(value) for value in found]  # type: ignore[arg-type]
+
+    def mean(self, path: str) -> float | None:
+        return fmean(values) if (values := self.values(path)) else None
+
+    def text(self, path: str, spec: str, scale: float = 1) -> str:
+        """The mean as text, or a dash if no run has that figure."""
+        return "–" if (mean := self.mean(path)) is None else format(mean * scale, spec)
+
+
+def head_title(name: str) -> str:
+    return _HEADS.get(name, name.upper())
+
+
+def models(runs: list[dict[str, Any]]) -> list[Model]:
+    """The models in the order in which they were run, the largest training size first."""
+    groups: dict[tuple[str, str, int], list[dict[str, Any]]] = {}
+    for run in runs:
+        groups.setdefault((run["head"], run["objective"], run["train_size"]), []).append(run)
+    return sorted(map(Model, groups.values()), key=lambda model: -model.size)
+
+
+def pairs(found: list[Model]) -> list[tuple[Model, Model]]:
+    """Each model trained generatively or as a hybrid, after its discriminatively trained counterpart."""
+    plain = {(one.head, one.size): one for one in found if one.first["objective"] == "discriminative"}
+    return [
+        (plain[one.head, one.size], one)
+        for one in found
+        if one.first["objective"] in ("generative", "hybrid") and (one.head, one.size) in plain
+    ]
+
+
+def trios(found: list[Model]) -> list[tuple[Model, Model, Model | None]]:
+    """Each converted model between its source and, if there is one, a PMM trained generatively."""
+    by_key = {(one.first["head"], one.first["objective"], one.size): one for one in found}
+    return [
+        (by_key[source, "discriminative", one.size], one, by_key.get(("pmm", "generative", one.size)))
+        for one in found
+        if (source := one.first.get("converted_from"))
+    ]

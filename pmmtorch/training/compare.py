@@ -1,0 +1,97 @@
+"""The `compare` command: train each head under each objective that suits it, and report them side by side."""
+
+import itertools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pmmtorch.data import Corpus
+from pmmtorch.evaluation import measure
+from pmmtorch.training import folder, run
+from pmmtorch.training.settings import Config, Settings, require_number
+
+_LISTS = {"head": "heads", "objective": "objectives", "train_size": "sizes"}
+_CONVERTED_HEAD = "causal_crf"
+
+log = logging.getLogger(__name__)
+
+
+def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
+    """Each run's head and settings. Only a head without an encoder takes a generative objective."""
+    if single := settings.overridden() & set(_LISTS):
+        raise ValueError(f"compare takes a list, {_LISTS[min(single)]}=[...], in place of {min(single)}=")
+    seeds = config["seeds"]
+    if not isinstance(seeds, list):
+        require_number("seeds", seeds, 1, whole=True)
+        require_number("seed", config["seed"], 0, whole=True)
+        seeds = list(range(config["seed"], config["seed"] + seeds))
+    sizes, seeds = _listed("sizes", config["sizes"]), _listed("seeds", seeds)
+
+    runs, unsuited = [], []
+    for head, objective in itertools.product(*(_listed(key, config[key]) for key in ("heads", "objectives"))):
+        choice = (f"head={head}", f"objective={objective}")
+        for size, seed in itertools.product(sizes, seeds):
+            one = settings.resolve(*choice, f"seed={seed}", f"train_size={'null' if size is None else size}")
+            name = f"{head}-{objective}{f'-size{size}' if size else ''}-seed{seed}"
+            one = {key: value for key, value in one.items() if key not in (*_LISTS.values(), "seeds")}
+            one |= {"data": config["data"], "output_dir": str(Path(config["output_dir"], "runs", name))}
+            suited = one["objective"]["weight"] == 0 or one["encoder"]["name"] == "none"
+            (runs if suited else unsuited).append((head, one))
+    if left_out := {head for head, _ in unsuited} - {head for head, _ in runs}:
+        log.warning(
+            "Left out, as only the discriminative objective suits them: %s", ", ".join(sorted(left_out))
+        )
+    if "generative_weight" in settings.overridden() and "hybrid" not in _listed(
+        "objectives", config["objectives"]
+    ):
+        log.warning("generative_weight has no effect without hybrid among the objectives")
+    return runs or unsuited[:1]  # building that one tells the user why it cannot run
+
+
+def prepare(settings: Settings, config: Config) -> Callable[[], None]:
+    """Check the input of every run of the `compare` command, and return the job itself."""
+    runs = plan(settings, config)
+    corpus = run.load_corpus(config)
+    for _, one in runs:
+        run.check(one, corpus)
+    # A model on two sentences finds a bad option now, not after the runs before it.
+    for one in {(head, one["objective"]["name"]): one for head, one in runs}.values():
+        run.Run(one | {"train_size": min(2, len(corpus.splits["train"]))}, corpus)
+    return lambda: _compare(config, runs, corpus)
+
+
+def _compare(config: Config, runs: list[tuple[str, Config]], corpus: Corpus) -> None:
+    """Write `results.json` after each run, a folder for each under `runs/`, and at the end `report.html`."""
+    rows: list[dict[str, Any]] = []
+    with folder.claim(config) as output:
+        for number, (head, one) in enumerate(runs, 1):
+            current = run.Run(one, corpus)
+            row = current.execute(f"{number}/{len(runs)} {head}, {one['objective']['name']}")
+            rows.append(row | {"head": head, "folder": f"runs/{Path(one['output_dir']).name}"})
+            if head == _CONVERTED_HEAD and current.tagger.look_ahead < float("inf"):
+                rows.append(_twin(current, rows[-1], corpus, output))
+            folder.write_json(output / "results.json", {"corpus": corpus.describe(), "runs": rows})
+    run.finish(output, corpus, rows)
+
+
+def _twin(source: run.Run, row: dict[str, Any], corpus: Corpus, output: Path) -> dict[str, Any]:
+    """Convert a trained CRF, and measure the generative model from scratch. It has no training of its own."""
+    twin = source.tagger.to_generative()
+    twin.save(output / row["folder"] / "converted")
+    return {
+        "objective": "converted",
+        "converted_from": row["head"],
+        **{key: row[key] for key in ("seed", "train_size", "folder")},
+        **measure.describe(twin),
+        # Much of a converted model's probability goes to its reject symbol, so its likelihood says little.
+        **measure.evaluate(twin, corpus, likelihood=False),
+        "posterior_difference": measure.posterior_difference(source.tagger, twin, corpus.lists("test")[0]),
+    }
+
+
+def _listed(name: str, value: Any) -> list[Any]:
+    values = value if isinstance(value, list) else [value]
+    if not values or any(values.count(item) > 1 for item in values):
+        raise ValueError(f"{name} must list at least one value, and each only once, got {value!r}")
+    return values

@@ -1,0 +1,87 @@
+"""The `distill` command: fit a causal student to any tagger's posterior by the KL between their chains."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pmmtorch.data import Corpus, read_text
+from pmmtorch.data.corpus import as_dataset, hold_out
+from pmmtorch.evaluation import measure
+from pmmtorch.labels import detect_scheme
+from pmmtorch.tagger import Batch, Tagger
+from pmmtorch.training import run
+from pmmtorch.training.settings import Config, Settings
+
+
+class Distillation(run.Run):
+    """Minimises `KL(teacher || student) - λ log q(words)`, per word. Gold tags serve only to score."""
+
+    def __init__(self, config: Config, corpus: Corpus, teacher: Tagger, text: list[list[str]]) -> None:
+        self.teacher, self.text = teacher.eval(), text
+        super().__init__(config, corpus, teacher.labels)
+        self.objective = "distilled"
+
+    def training_set(self) -> tuple[list[list[str]], list[list[str]]]:
+        """The teacher's best paths stand in for gold tags where the student's word model counts words."""
+        sentences = super().training_set()[0] + self.text
+        return sentences, self.teacher.predict(sentences)
+
+    def collator(self) -> Callable[[list[int]], Any]:
+        for_student, for_teacher = super().collator(), self.teacher.encode(self.sentences).batch
+        return lambda indices: (for_student(indices), for_teacher(indices))
+
+    def loss(self, batch: tuple[Batch, Batch]) -> Tensor:
+        own, teachers = batch
+        if self.teacher.device != own.mask.device:
+            self.teacher.to(own.mask.device)
+        with torch.no_grad():
+            target = self.teacher(teachers)
+        chain = self.tagger(own, leave_out=True)
+        loss = target.kl(chain)
+        if self.weight:
+            loss = loss - self.weight * chain.log_partition()
+        return loss.sum() / own.mask.sum()
+
+    def fit(self, title: str) -> dict[str, Any]:
+        row = super().fit(title)
+        for split in ("dev", "test"):
+            row[split]["kl"] = measure.mean_kl(self.teacher, self.tagger, self.corpus.lists(split)[0])
+        teacher = measure.describe(self.teacher) | measure.evaluate(
+            self.teacher, self.corpus, likelihood=False
+        )
+        return row | {"teacher": teacher}
+
+
+def prepare(settings: Settings, config: Config) -> Callable[[], None]:
+    """Check the input of the `distill` command, and return the job, which writes a folder as `train` does."""
+    run.check_weight_is_used(settings, config)
+    labelled, path = config["data"]["name"] != "none", config["text"]
+    if not labelled and path is None:
+        raise ValueError("distill needs words to learn from: add data=CORPUS, text=FILE or both")
+    text = [] if path is None else read_text(path)
+    teacher = Tagger.load(Path(config["teacher"]).expanduser())
+    if labelled:
+        corpus = run.load_corpus(config)
+        _check_same_task(corpus, teacher)
+    else:
+        corpus, text = _label(text, Path(path), teacher, config["seed"]), []
+    return Distillation(config, corpus, teacher, text).execute_and_report
+
+
+def _label(text: list[list[str]], path: Path, teacher: Tagger, seed: int) -> Corpus:
+    splits = {"train": as_dataset(text, teacher.predict(text))}
+    notes = hold_out(splits, path, seed)
+    notes.append("There are no gold tags: the scores measure agreement with the teacher's best paths.")
+    return Corpus(f"{path.name}, tagged by the teacher", splits, detect_scheme(teacher.labels), notes=notes)
+
+
+def _check_same_task(corpus: Corpus, teacher: Tagger) -> None:
+    names = {tag for tags in corpus.lists("train")[1] for tag in tags}
+    if 2 * len(names & set(teacher.labels)) < min(len(names), len(teacher.labels)):
+        raise ValueError(
+            f"the teacher tags {', '.join(teacher.labels[:5])}, ... but {corpus.title} has "
+            f"{', '.join(sorted(names)[:5])}, ...; pass its words as text= instead"
+        )

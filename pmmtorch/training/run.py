@@ -1,0 +1,156 @@
+"""One training run: build a tagger from its settings, fit it, measure it and write its folder."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.utils import get_object
+from torch import Tensor
+
+from pmmtorch.data import Corpus
+from pmmtorch.evaluation import measure, report
+from pmmtorch.evaluation.scores import main_score, score
+from pmmtorch.labels import Labels
+from pmmtorch.tagger import Tagger
+from pmmtorch.training import folder, loop
+from pmmtorch.training.recipe import Recipe
+from pmmtorch.training.settings import Config, Settings, require_number
+
+log = logging.getLogger(__name__)
+
+
+def load_corpus(config: Config) -> Corpus:
+    """Load what the `data` group describes, and log what the user should know about it."""
+    if "_target_" not in config["data"]:
+        raise ValueError(f"data={config['data'].get('name')} names no corpus to train on")
+    options = {key: value for key, value in config["data"].items() if key not in ("_target_", "name")}
+    try:
+        corpus: Corpus = get_object(config["data"]["_target_"])(**options)
+    except TypeError as error:
+        raise ValueError(f"bad option under data: {error}") from error
+    sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in corpus.splits.items())
+    log.info("%s: %s sentences; %s", corpus.title, sizes, corpus.scheme or "the tags mark no spans")
+    for note in corpus.notes:
+        log.warning(note)
+    return corpus
+
+
+def check(config: Config, corpus: Corpus) -> None:
+    """Refuse bad settings that can be told without building the model."""
+    require_number("seed", config["seed"], 0, whole=True)
+    require_number("generative_weight", config["objective"]["weight"], 0)
+    if config["train_size"] is not None:
+        require_number("the training size", config["train_size"], 1, whole=True)
+        if config["train_size"] > (available := len(corpus.splits["train"])):
+            raise ValueError(f"cannot train on {config['train_size']:,} sentences: there are {available:,}")
+    loop.make_trainer(Recipe.from_config(config["trainer"]))
+
+
+def check_weight_is_used(settings: Settings, config: Config) -> None:
+    if "generative_weight" in settings.overridden() and config["objective"]["name"] != "hybrid":
+        raise ValueError("generative_weight is the hybrid objective's weight: add objective=hybrid")
+
+
+class Run:
+    """A tagger ready to be trained. Building one raises for any bad setting, and writes nothing."""
+
+    def __init__(self, config: Config, corpus: Corpus, labels: Labels | None = None) -> None:
+        check(config, corpus)
+        self.config, self.corpus = config, corpus
+        self.objective, self.weight = config["objective"]["name"], float(config["objective"]["weight"])
+        self.sentences, self.tags = self.training_set()
+
+        torch.manual_seed(config["seed"])
+        self.tagger = Tagger.build(
+            self.sentences,
+            self.tags,
+            head=config["head"],
+            encoder=None if config["encoder"]["name"] == "none" else config["encoder"],
+            **({"labels": labels} if labels else {}),
+            scheme="auto" if corpus.scheme else None,
+            metadata={"corpus": corpus.title, **corpus.columns},
+        )
+        self.tagger.check_objective(self.weight)
+
+    def training_set(self) -> tuple[list[list[str]], list[list[str]]]:
+        """The sentences and tags to learn from. For one seed, a smaller size is a subset of a larger."""
+        sentences, tags = self.corpus.lists("train")
+        order = random.Random(self.config["seed"]).sample(range(len(tags)), len(tags))
+        kept = sorted(order[: self.config["train_size"]])
+        return [sentences[index] for index in kept], [tags[index] for index in kept]
+
+    def collator(self) -> Callable[[list[int]], Any]:
+        """What turns indices into the training set into a batch for `loss`."""
+        return self.tagger.encode(self.sentences, self.tags).batch
+
+    def loss(self, batch: Any) -> Tensor:
+        return self.tagger.loss(batch, generative_weight=self.weight)
+
+    def fit(self, title: str) -> dict[str, Any]:
+        """Train and measure the tagger. Returns the run's row of results."""
+        recipe = Recipe.from_config(self.config["trainer"])
+        lengths, collate = list(map(len, self.sentences)), self.collator()
+        batches = loop.Batches(lengths, collate, recipe.batch_size, self.config["seed"])
+        dev_sentences, dev_tags = self.corpus.lists("dev")
+        metric = main_score(self.corpus.scheme)
+
+        def dev_score() -> float:
+            return score(dev_tags, self.tagger.predict(dev_sentences), self.corpus.scheme)[metric]
+
+        # Compile the kernels now, so that the first run of a comparison is not charged for them.
+        self.loss(collate([0])).backward()
+        self.tagger.zero_grad()
+        self.tagger.predict(dev_sentences[:2])
+
+        torch.manual_seed(self.config["seed"])
+        training = loop.Training(self.tagger, self.loss, dev_score, recipe, batches)
+        started = time.perf_counter()
+        loop.fit(training, title, f"dev {metric}")
+        seconds = time.perf_counter() - started
+        return {
+            "objective": self.objective,
+            "generative_weight": self.weight,
+            "seed": self.config["seed"],
+            "train_size": len(self.sentences),
+            **measure.describe(self.tagger),
+            **measure.evaluate(self.tagger, self.corpus),
+            "train_seconds": seconds,
+            "train_words_per_second": sum(lengths) * len(training.history) / seconds,
+            "best_epoch": training.best_epoch,
+            "history": training.history,
+        }
+
+    def resolved_config(self) -> Config:
+        """The run's settings, with the model's own defaults written out."""
+        built = self.tagger.config
+        return self.config | {"head": built["head"], "encoder": built["encoder"] or {"name": "none"}}
+
+    def execute(self, title: str) -> dict[str, Any]:
+        """Train, and write the config, `model/` and `metrics.json` to `output_dir`. Returns the run's row."""
+        with folder.claim(self.resolved_config()) as output:
+            row = self.fit(title)
+            self.tagger.save(output / "model")
+        folder.write_json(output / "metrics.json", row | {"corpus": self.corpus.describe()})
+        return row
+
+    def execute_and_report(self) -> None:
+        row = self.execute(f"{self.config['head']['name']}, {self.objective}")
+        finish(Path(self.config["output_dir"]), self.corpus, [row])
+
+
+def finish(output: Path, corpus: Corpus, rows: list[dict[str, Any]]) -> None:
+    """Write `report.html` and print the table of scores."""
+    results = {"corpus": corpus.describe(), "runs": rows}
+    (output / "report.html").write_text(report.html(results), encoding="utf-8")
+    report.print_table(results)
+    print(f"Report: {(output / 'report.html').resolve()}")
+
+
+def prepare(settings: Settings, config: Config) -> Callable[[], None]:
+    """Check the input of the `train` command, and return the job itself."""
+    check_weight_is_used(settings, config)
+    return Run(config, load_corpus(config)).execute_and_report

@@ -1,0 +1,112 @@
+import functools
+import gzip
+import hashlib
+import http.server
+import os
+import random
+import threading
+
+import pytest
+
+from pmmtorch.data import download, load_files, load_sample
+from pmmtorch.data.batching import MAX_PADDED_WORDS, length_batches
+from pmmtorch.labels import find_break
+from pmmtorch.training.run import load_corpus
+from pmmtorch.training.settings import Settings
+
+CONTENT = b"a O\n"
+SHA256 = hashlib.sha256(CONTENT).hexdigest()
+
+
+def test_one_file_is_split_by_the_seed_and_loses_nothing(tmp_path):
+    path = tmp_path / "all.conll"
+    path.write_text("".join(f"w{n} T\n\n" for n in range(100)))
+    first, again, other = (load_files(path, seed=seed) for seed in (0, 0, 1))
+    words = [[row[0] for row in first.lists(split)[0]] for split in ("train", "dev", "test")]
+    assert list(map(len, words)) == [80, 10, 10]
+    assert len({word for part in words for word in part}) == 100
+    assert first.lists("test") == again.lists("test") != other.lists("test")
+
+
+def test_other_splits_are_held_to_the_training_scheme_and_tags(tmp_path):
+    for name, text in {"a": "a B-X\nb I-X\n", "b": "a B-NEW\nb B-NEW\n", "c": "a O\nb S-X\n"}.items():
+        (tmp_path / name).write_text(text)
+    corpus = load_files(tmp_path / "a", tmp_path / "a", tmp_path / "b")
+    assert corpus.notes == ["Tags in the test set that training never saw count as errors: B-NEW (2)."]
+    with pytest.raises(ValueError, match="c, line 2: 'S-X' is no tag of IOB2"):
+        load_files(tmp_path / "a", tmp_path / "c", tmp_path / "b")
+    with pytest.raises(ValueError, match="too few sentences"):
+        load_files(tmp_path / "a")
+
+
+def test_the_sample_is_seeded_legal_and_ambiguous():
+    corpus = load_sample()
+    sentences, tags = corpus.lists("train")
+    assert corpus.synthetic
+    assert sentences == load_sample("pos").lists("train")[0] != load_sample(seed=1).lists("train")[0]
+    assert not any(find_break(row, "IOB2") for row in tags)
+    pairs = {pair for row in zip(sentences, tags, strict=True) for pair in zip(*row, strict=True)}
+    assert {("May", "O"), ("May", "B-PER"), ("May", "B-LOC"), ("May", "B-ORG")} <= pairs
+
+
+def test_batches_hold_each_sentence_once_with_little_padding():
+    rng = random.Random(0)
+    lengths = [rng.randint(1, 60) for _ in range(2000)] + [5000, 5000, 9000]
+    first, second = (length_batches(lengths, 32, rng) for _ in range(2))
+    assert sorted(index for batch in first for index in batch) == list(range(len(lengths)))
+    assert len(first) == len(second) and first != second
+    padded = [len(batch) * max(lengths[index] for index in batch) for batch in first]
+    assert max(map(len, first)) == 32
+    assert [size for size in padded if size > MAX_PADDED_WORDS] == [9000]
+    assert sum(padded) < 1.03 * sum(lengths)
+
+
+@pytest.fixture
+def upstream(tmp_path, monkeypatch):
+    """A loopback server's address, and the folder that it serves."""
+    served = tmp_path / "served"
+    served.mkdir()
+    monkeypatch.delenv("PMMTORCH_DATA", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download.pooch, "os_cache", lambda name: tmp_path / "cache")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", served
+        server.shutdown()
+
+
+def test_a_corpus_is_downloaded_once_and_checked(upstream):
+    url, served = upstream
+    with pytest.raises(OSError, match=r"could not download.*\$PMMTORCH_DATA/toy/a.conll"):
+        download.locate("toy", "a.conll", url, SHA256)
+    (served / "a.conll").write_bytes(b"altered O\n")
+    with pytest.raises(ValueError, match="SHA256"):
+        download.locate("toy", "a.conll", url, SHA256)
+    (served / "a.conll").write_bytes(CONTENT)
+    path = download.locate("toy", "a.conll", url, SHA256)
+    (served / "a.conll").unlink()
+    assert download.locate("toy", "a.conll", url, SHA256) == path
+    assert path.read_bytes() == CONTENT
+
+
+def test_a_local_copy_comes_first_and_is_checked(upstream, tmp_path, monkeypatch):
+    monkeypatch.setenv("PMMTORCH_DATA", str(tmp_path))
+    (tmp_path / "toy").mkdir()
+    local = tmp_path / "toy" / "a.conll.gz"
+    local.write_bytes(gzip.compress(CONTENT))
+    assert download.locate("toy", "a.conll", upstream[0], SHA256) == local
+    local.write_bytes(gzip.compress(b"altered O\n"))
+    with pytest.raises(ValueError, match="not the pinned release"):
+        download.locate("toy", "a.conll", upstream[0], SHA256)
+
+
+@pytest.mark.skipif("PMMTORCH_DATA" not in os.environ, reason="needs PMMTORCH_DATA")
+@pytest.mark.parametrize(
+    ("name", "words", "scheme"),
+    [("ewt_pos", [204577, 25147, 25094], None), ("ewt_ner", [204579, 25149, 25097], "IOB2")],
+)
+def test_named_corpora(name, words, scheme):
+    described = load_corpus(Settings("train", [f"data={name}"]).resolve()).describe()
+    assert (list(described["words"].values()), described["scheme"]) == (words, scheme)
+    assert "CC BY-SA 4.0" in described["credit"]

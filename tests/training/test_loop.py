@@ -1,0 +1,55 @@
+import io
+
+import pytest
+import torch
+
+from pmmtorch.training import loop
+from pmmtorch.training.progress import Progress
+from pmmtorch.training.recipe import Recipe
+from pmmtorch.training.settings import Settings
+
+
+def training(model, loss, dev_score, **options):
+    recipe = Recipe.from_config(Settings("train").resolve()["trainer"] | {"max_epochs": 20} | options)
+    return loop.Training(model, loss, dev_score, recipe, loop.Batches([1] * 4, torch.tensor, 2, seed=0))
+
+
+@pytest.mark.parametrize(
+    ("scores", "best"),
+    [([0.2, 0.6, 0.5, 0.4], 2), ([0.2, 0.6, 0.6, 0.6], 4), ([0, 0, 0, 0, 0.3, 0.2, 0.1], 5)],
+    ids=["falls", "ties", "slow start"],
+)
+def test_training_stops_early_and_keeps_the_best_epoch(scores, best):
+    model, weights = torch.nn.Linear(1, 1), []
+
+    def dev_score():
+        weights.append(model.weight.item())
+        return scores[len(weights) - 1]
+
+    run = training(model, lambda batch: model.weight.sum(), dev_score, patience=2)
+    loop.fit(run, "toy", "score")
+    assert [row["dev_score"] for row in run.history] == scores
+    assert len(set(weights)) == len(scores)
+    assert (run.best_epoch, model.weight.item()) == (best, weights[best - 1])
+
+
+def test_a_nan_loss_stops_training_before_it_reaches_the_weights():
+    model, factors = torch.nn.Linear(1, 1), iter([1, 1, 1, float("nan")])
+    with pytest.raises(FloatingPointError, match="epoch 2"):
+        loop.fit(
+            training(model, lambda batch: model.weight.sum() * next(factors), lambda: 0.5), "toy", "score"
+        )
+    assert model.weight.isfinite().all()
+
+
+def test_a_terminal_gets_a_bar_with_the_latest_score(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    model, screen = torch.nn.Linear(1, 1), Terminal()
+    run = training(model, lambda batch: model.weight.sum(), lambda: 0.25, max_epochs=2)
+    monkeypatch.setenv("COLUMNS", "100")
+    progress = Progress("[toy]", "dev f1", run.history, screen)
+    loop.make_trainer(run.recipe, max_epochs=2, callbacks=[progress]).fit(run)
+    assert all(part in screen.getvalue() for part in ("[toy]", "━", "epoch 2", "dev f1 0.2500"))
