@@ -4,10 +4,10 @@ data:
   _target_: pmmtorch.data.load_sample
   name: sample
   task: ner        # or pos
-  sentences: 500   # for training; dev has 200 and test 400
+  sentences: 1000  # for training; dev has 200 and test 400
   seed: 0
 
 trainer:
-  learning_rate: 1.0e-2
-  default_epochs: 10
+  learning_rate: 5.0e-3
+  default_epochs: 7
   min_steps: 0

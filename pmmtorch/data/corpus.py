@@ -117,12 +117,12 @@ def load_named(
 ) -> Corpus:
     """A published corpus. `files` gives each split's `name` and `sha256`; `options` go to `load_files`."""
     paths = {split: download.locate(folder, url=url, **file) for split, file in files.items()}
-    corpus = load_files(**paths, **options)
+    corpus = load_files(**(paths | options))
     corpus.title, corpus.credit = title, f"{credit} Licence: {licence}."
     return corpus
 
 
-def load_sample(task: str = "ner", sentences: int = 500, seed: int = 0) -> Corpus:
+def load_sample(task: str = "ner", sentences: int = 1000, seed: int = 0) -> Corpus:
     """The synthetic corpus, tagged for `task` ("ner" or "pos"), with `sentences` sentences for training."""
     if task not in ("ner", "pos"):
         raise ValueError(f"the sample's task is ner or pos, got {task!r}")

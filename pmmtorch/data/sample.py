@@ -11,7 +11,15 @@ from collections.abc import Iterator
 _RULES = {
     "Sentence": ["Clause ./PUNCT", "Clause ./PUNCT", "Clause ,/PUNCT Conjunction Clause ./PUNCT"],
     "Conjunction": ["and/CCONJ", "but/CCONJ", "because/SCONJ", "after/SCONJ"],
-    "Clause": ["CueBefore", "CueFarBack", "CueFarBack", "CueAfter", "Thing Verb Thing Tail"],
+    "Clause": [
+        "CueBefore",
+        "CueBefore",
+        "CueFarBack",
+        "CueFarBack",
+        "CueAfter",
+        "CueAfter",
+        "Thing Adverb Verb Thing Tail",
+    ],
     "CueBefore": [
         "Pronoun met/VERB PER Tail",
         "Pronoun thanked/VERB PER for/ADP Thing",
@@ -20,24 +28,21 @@ _RULES = {
         "Pronoun will/AUX fly/VERB to/ADP LOC Tail",
     ],
     "CueFarBack": [
-        "the/DET Person Aside is/AUX called/VERB PER",
-        "the/DET Firm Aside is/AUX called/VERB ORG",
-        "the/DET Place Aside is/AUX called/VERB LOC",
+        "the/DET singer/NOUN Aside is/AUX PER",
+        "the/DET firm/NOUN Aside is/AUX ORG",
+        "the/DET town/NOUN Aside is/AUX LOC",
     ],
     "CueAfter": [
-        "PER Adverb said/VERB that/SCONJ Pronoun Verb Thing",
-        "ORG Adverb hired/VERB Number Adjective workers/NOUN",
-        "LOC Adverb flooded/VERB Tail",
+        "PER said/VERB that/SCONJ Pronoun Verb Thing",
+        "ORG hired/VERB Number Adjective workers/NOUN",
+        "LOC was/AUX flooded/VERB Tail",
     ],
-    "Aside": ["that/PRON Pronoun Verb", "that/PRON Pronoun Adverb Verb", "with/ADP Thing"],
+    "Aside": ["", "Pronoun Verb", "that/PRON Pronoun Verb", "with/ADP Number Nouns"],
     "Tail": ["", "in/ADP LOC", "near/ADP LOC", "after/ADP Thing", "in/ADP May/PROPN", "on/ADP Monday/PROPN"],
     "Thing": ["Determiner Noun", "Determiner Adjective Noun", "Determiner Noun Noun", "Number Nouns"],
     "PER": ["Name", "Name", "Name Name"],
     "ORG": ["Name", "Name", "Name Name", "Name Bank/PROPN", "Bank/PROPN of/ADP Name"],
     "LOC": ["Name", "Name", "Name Name", "Lake/PROPN Name", "Name Hill/PROPN"],
-    "Person": ["doctor/NOUN", "singer/NOUN", "guide/NOUN"],
-    "Firm": ["firm/NOUN", "bank/NOUN", "club/NOUN"],
-    "Place": ["town/NOUN", "island/NOUN", "valley/NOUN"],
 }
 _WORDS = {
     "Pronoun": ("PRON", "she he they we you"),

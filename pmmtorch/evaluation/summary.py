@@ -5,6 +5,14 @@ from statistics import fmean
 from typing import Any
 
 _HEADS = {"causal_crf": "Causal CRF"}
+_MEANINGS = {
+    "crf": "Conditional random field: scores whole tag sequences, given the words.",
+    "causal_crf": "A CRF whose scores at a word read no later word.",
+    "memm": "Maximum-entropy Markov model: a classifier gives each tag, knowing the last.",
+    "hmm": "Hidden Markov model: a tag depends on the last tag, and a word on its own tag.",
+    "pmc": "Pairwise Markov chain: a tag and its word depend on the last tag and the last word.",
+    "pmm": "Partially Markov model: a tag and its word depend on the last tag and all earlier words.",
+}
 _ENCODERS = {"bilstm": "BiLSTM", "lstm": "LSTM", "none": "word model"}
 
 
@@ -21,6 +29,10 @@ class Model:
     @property
     def head(self) -> str:
         return head_title(self.first["head"])
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS.get(self.first["head"], "")
 
     @property
     def objective(self) -> str:

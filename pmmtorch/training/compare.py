@@ -28,7 +28,8 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
         seeds = list(range(config["seed"], config["seed"] + seeds))
     sizes, seeds = _listed("sizes", config["sizes"]), _listed("seeds", seeds)
 
-    runs, unsuited = [], []
+    runs: list[tuple[str, Config]] = []
+    unsuited: list[tuple[str, Config]] = []
     for head, objective in itertools.product(*(_listed(key, config[key]) for key in ("heads", "objectives"))):
         choice = (f"head={head}", f"objective={objective}")
         for size, seed in itertools.product(sizes, seeds):

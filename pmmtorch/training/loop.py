@@ -123,9 +123,10 @@ def make_trainer(recipe: Recipe, **options: Any) -> pl.Trainer:
     """Lightning's trainer for a recipe. Raises ValueError for options or a device that it cannot use."""
     if unknown := set(recipe.lightning) - set(inspect.signature(pl.Trainer).parameters):
         raise ValueError(f"unknown option 'trainer.{min(unknown)}'")
-    quiet = {"enable_checkpointing": False, "enable_model_summary": False, "enable_progress_bar": False}
+    off = ("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar")
+    options = dict.fromkeys(off, False) | recipe.lightning | options
     try:
-        trainer = pl.Trainer(**quiet | {"logger": False} | recipe.lightning | options)
+        trainer = pl.Trainer(**options)
     except (MisconfigurationException, TypeError) as error:
         raise ValueError(f"Lightning cannot use the trainer settings: {error}") from error
     if trainer.world_size > 1:

@@ -70,7 +70,7 @@ class Run:
             self.tags,
             head=config["head"],
             encoder=None if config["encoder"]["name"] == "none" else config["encoder"],
-            **({"labels": labels} if labels else {}),
+            labels=labels,
             scheme="auto" if corpus.scheme else None,
             metadata={"corpus": corpus.title, **corpus.columns},
         )
