@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -16,13 +18,18 @@ def widen(scores: Tensor) -> Tensor:
     return scores if scores.dtype.itemsize >= 4 else scores.float()
 
 
+def without_autocast(like: Tensor) -> AbstractContextManager:
+    kind = like.device.type
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
 def as_rows(rows: list[list[int]], columns: int) -> Tensor:
     return torch.from_numpy(np.array(rows, dtype=np.int64).reshape(len(rows), columns))
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
     """`values[b, index[b, t]]`, for values `[B,S,D]` and index `[B,T]`."""
-    offsets = torch.arange(len(index), device=index.device)[:, None] * values.shape[1]
+    offsets = torch.arange(index.shape[0], device=index.device)[:, None] * values.shape[1]
     return F.embedding(index + offsets, values.flatten(0, 1))
 
 
@@ -82,18 +89,21 @@ class PairSoftmax(nn.Module):
     """A law `q(symbol | previous tag, tag, context)` with logits `table[previous, tag] + network(context)`.
 
     As the logits add, all K² normalisers are one matrix product. Row K of `previous` is the sentence start.
-    Without a context (`context_size=None`) the law is `q(symbol | tag)`.
+    Without a context (`context_size=None`) the law is `q(symbol | tag)`. With `per_tag`, the network gives
+    each tag its own logits, which is more general and K times as large.
     """
 
     LIMIT = 20.0  # Both terms are clamped to this, so that their exponentials multiply safely in float32.
 
-    def __init__(self, num_tags: int, num_symbols: int, context_size: int | None, rank: int = 32) -> None:
+    def __init__(
+        self, num_tags: int, num_symbols: int, context_size: int | None, per_tag: bool = False, rank: int = 32
+    ) -> None:
         super().__init__()
-        self.num_tags = num_tags
+        self.num_tags, self.per_tag = num_tags, per_tag
         self.base = embedding(num_symbols, num_tags)
         self.context = None
         if context_size is not None:
-            self.context = nn.Linear(context_size, num_symbols, bias=False)
+            self.context = nn.Linear(context_size, num_symbols * (num_tags if per_tag else 1), bias=False)
             self.pairs = embedding((num_tags + 1) * num_tags, rank)
             self.symbols = embedding(num_symbols, rank)
 
@@ -112,7 +122,13 @@ class PairSoftmax(nn.Module):
         if self.context is None:
             return scores
         logits = widen(self.context(context)).clamp(-self.LIMIT, self.LIMIT)
-        with torch.autocast(logits.device.type, enabled=False):
-            normalisers = (logits.exp() @ tables[1]).log()
-        chosen = logits.expand(*symbols.shape, -1).gather(-1, symbols.unsqueeze(-1))
-        return (scores + chosen - normalisers).unflatten(-1, (-1, self.num_tags))
+        logits = logits.unflatten(-1, (self.num_tags if self.per_tag else 1, -1))
+        with without_autocast(logits):
+            if self.per_tag:
+                table = tables[1].unflatten(1, (-1, self.num_tags))
+                totals = torch.einsum("...jc,cij->...ij", logits.exp(), table)
+            else:
+                totals = (logits.exp() @ tables[1]).view(*logits.shape[:-2], self.num_tags + 1, self.num_tags)
+        index = symbols[..., None, None].expand(*symbols.shape, logits.shape[-2], 1)
+        chosen = logits.expand(*symbols.shape, -1, -1).gather(-1, index).mT
+        return scores.unflatten(-1, (-1, self.num_tags)) + chosen - totals.log()

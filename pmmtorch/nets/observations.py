@@ -57,7 +57,11 @@ def _refuse_rows(bad: Tensor, problem: str) -> None:
 
 
 class Categorical(BuiltInModel):
-    """Observations are ids `[B,T]` below `vocab_size`."""
+    """Observations are ids `[B,T]` below `vocab_size`.
+
+    While tags times `vocab_size` is at most 4096, the context acts on each tag's law apart. Beyond that it
+    adds the same logits for every tag.
+    """
 
     def __init__(self, vocab_size: int) -> None:
         super().__init__()
@@ -66,7 +70,8 @@ class Categorical(BuiltInModel):
         self.vocab_size = vocab_size
 
     def _build(self, labels: Labels, context_size: int | None) -> None:
-        self.law = PairSoftmax(len(labels), self.vocab_size, context_size)
+        per_tag = len(labels) * self.vocab_size <= 4096
+        self.law = PairSoftmax(len(labels), self.vocab_size, context_size, per_tag)
         if context_size is not None:
             self.embed = embedding(self.vocab_size, context_size, scale=1.0)
 

@@ -2,14 +2,56 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from pmmtorch.nets.layers import State, take
+from pmmtorch.nets.layers import State, take, without_autocast
+
+
+def _lstm(tensors: list[Tensor]) -> list[Tensor]:
+    """Inputs, hidden state, cell state and four weights to outputs, hidden state and cell state."""
+    inputs, hidden, cell, *weights = tensors
+    state, training = (hidden[None], cell[None]), torch.is_grad_enabled()
+    outputs, hidden, cell = torch.lstm(inputs, state, weights, True, 1, 0.0, training, False, True)
+    return [outputs, hidden[0], cell[0]]
+
+
+# torch.compile would unroll an LSTM, and so compile it again for every length. It sees these two operators.
+@torch.library.custom_op("pmmtorch::lstm", mutates_args=())
+def _opaque_lstm(tensors: list[Tensor]) -> list[Tensor]:
+    return [result.clone(memory_format=torch.contiguous_format) for result in _lstm(tensors)]
+
+
+@torch.library.custom_op("pmmtorch::lstm_backward", mutates_args=())
+def _opaque_lstm_backward(tensors: list[Tensor], grads: list[Tensor]) -> list[Tensor]:
+    with torch.inference_mode(False), torch.enable_grad():  # An operator runs with autograd switched off.
+        leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+        found = torch.autograd.grad(_lstm(leaves), leaves, grads)
+    return [grad.clone(memory_format=torch.contiguous_format) for grad in found]
+
+
+def _lstm_shapes(tensors: list[Tensor]) -> list[Tensor]:
+    inputs, hidden = tensors[:2]
+    return [
+        hidden.new_empty(size) for size in ((*inputs.shape[:2], hidden.shape[1]), hidden.shape, hidden.shape)
+    ]
+
+
+_opaque_lstm.register_fake(_lstm_shapes)
+_opaque_lstm_backward.register_fake(lambda tensors, grads: [t.new_empty(t.shape) for t in tensors])
+_opaque_lstm.register_autograd(
+    lambda ctx, grads: _opaque_lstm_backward(list(ctx.saved_tensors), grads),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[0]),
+)
 
 
 class Recurrent(nn.Module):
-    """One LSTM layer: inputs `[B,T,input_size]` and a state to outputs `[B,T,hidden_size]` and a state."""
+    """One LSTM layer: inputs `[B,T,input_size]` and a state to outputs `[B,T,hidden_size]` and a state.
+
+    It runs in the precision of its weights, also under autocast.
+    """
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__()
@@ -17,16 +59,20 @@ class Recurrent(nn.Module):
         self.lstm = nn.LSTM(input_size, hidden_size, batch_first=True)
 
     def forward(self, inputs: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        lstm = self.lstm
+        lstm: Any = self.lstm
+        weights = (lstm.weight_ih_l0, lstm.weight_hh_l0, lstm.bias_ih_l0, lstm.bias_hh_l0)
+        inputs = inputs.to(weights[0].dtype)
         if state is None:
-            state = (inputs.new_zeros(len(inputs), self.hidden_size),) * 2
+            state = (inputs.new_zeros(inputs.shape[0], self.hidden_size),) * 2
         if inputs.numel() == 0:
             return inputs.new_zeros(*inputs.shape[:2], self.hidden_size), state
-        if inputs.shape[1] == 1:  # A tenth of the fused layer's fixed cost.
-            state = torch.lstm_cell(inputs.squeeze(1), state, *lstm._flat_weights)
-            return state[0].unsqueeze(1), state
-        outputs, (hidden, cell) = lstm(inputs, (state[0][None], state[1][None]))
-        return outputs, (hidden[0], cell[0])
+        with without_autocast(inputs):
+            if inputs.shape[1] == 1:  # One cell costs far less than setting up the fused layer.
+                state = torch.lstm_cell(inputs.squeeze(1), state, *weights)
+                return state[0].unsqueeze(1), state
+            run = _opaque_lstm if torch.compiler.is_dynamo_compiling() else _lstm
+            outputs, *after = run([inputs, *state, *weights])
+        return outputs, tuple(after)
 
 
 class Past(nn.Module):
@@ -50,7 +96,7 @@ class Past(nn.Module):
         memory: State = ()
         if self.summary is not None:
             inputs, memory = self.summary(inputs, state and state[1:])
-        first = inputs.new_zeros(len(inputs), self.output_size) if state is None else state[0]
+        first = inputs.new_zeros(inputs.shape[0], self.output_size) if state is None else state[0]
         contexts = torch.cat([first.unsqueeze(1), inputs], 1)
         if live is None:
             return contexts[:, :-1], (contexts[:, -1], *memory)

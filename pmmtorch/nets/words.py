@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pmmtorch.labels import Labels
-from pmmtorch.nets.layers import PairSoftmax, Table, as_rows, embedding, widen
+from pmmtorch.nets.layers import PairSoftmax, Table, as_rows, embedding, widen, without_autocast
 from pmmtorch.nets.observations import BuiltInModel
 from pmmtorch.vocabulary import (
     MIXED,
@@ -196,7 +196,7 @@ class WordModel(BuiltInModel):
 
         shapes = widen(self.class_shapes(group).unsqueeze(-1) + self.tag_shapes.weight).log_softmax(-2)
         identity = shapes.gather(-2, shape[..., None, None].expand(*shape.shape, 1, size)).squeeze(-2)
-        with torch.autocast(device.type, enabled=False):
+        with without_autocast(rows):
             identity = identity + self._identity(rows, seen, widen(tokens), widen(types))
         identity = identity * (group >= self.lexicon.num_frequent).unsqueeze(-1)
 

@@ -31,7 +31,7 @@ _MAY_BE_ZERO = {
     "dropout",
     "word_dropout",
 }
-_TAGGER_DEFAULTS = {PMC: {"dropout": 0.2}, PMM: {"dropout": 0.2}}
+_TAGGER_DEFAULTS = {"pmc": {"dropout": 0.2}, "pmm": {"dropout": 0.2}}
 
 
 def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options, Options | None]:
@@ -40,7 +40,7 @@ def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options
     if encoder is None:
         encoder = DEFAULT_ENCODERS.get(name)
     word_model = options.pop("word_model", None) if name not in DEFAULT_ENCODERS else None
-    defaults = _TAGGER_DEFAULTS.get(HEADS[name], {})  # type: ignore[call-overload]
+    defaults = _TAGGER_DEFAULTS.get(name, {})
     head_options = {"name": name, **_complete(f"head {name}", HEADS[name], defaults | options)}
     if encoder is None:
         return head_options | {"word_model": _complete("word model", WordModel.fit, word_model or {})}, None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -53,7 +53,7 @@ class Reader:
     def __init__(self, tagger: Tagger) -> None:
         self.head, self.encoder, self.device = tagger.head, tagger.encoder, tagger.device
         self.delay = tagger.look_ahead
-        self.word_model = tagger.word_model if tagger.encoder is None else None
+        self.word_model: Any = tagger.word_model if tagger.encoder is None else None
         self.tables = () if self.word_model is None else self.word_model.classes.tables()
         size = len(tagger.labels) + 1
         self.penalties = np.where(tagger.labels.legal_moves() or np.ones((size, size)), 0, -np.inf)
@@ -86,7 +86,7 @@ class Reader:
         stages: dict[float, list[int]] = {}
         for index, place in enumerate(places):  # Streams that are still starting up take other code paths.
             stages.setdefault(min(place.steps, self.delay + 1), []).append(index)
-        results = {}
+        results: dict[int, tuple[Place, ndarray | None]] = {}
         for group in stages.values():
             answers = self._advance([places[i] for i in group], _join([inputs[i] for i in group]) or ())
             results.update(zip(group, answers, strict=True))

@@ -87,7 +87,10 @@ class Tagger(nn.Module):
             source = parts.make_encoder(encoder_options, Vocabulary.fit(sentences))
         config = {"head": head_options, "encoder": encoder_options}
         return cls(
-            parts.make_head(head_options, labels, source), encoder_options and source, config, metadata
+            parts.make_head(head_options, labels, source),
+            None if encoder_options is None else source,
+            config,
+            metadata,
         )
 
     @property
@@ -124,7 +127,7 @@ class Tagger(nn.Module):
                 )
                 reason = f"this encoder sees the future ({reach}), so it gives no law of the next word"
             raise ValueError(
-                f"a generative or hybrid objective is impossible with the head {self.config['head']['name']} on "
+                f"a generative or hybrid objective is impossible with {self.config['head']['name']} on "
                 f"the encoder {self.config['encoder']['name']}: {reason}. Use hmm, pmc or pmm without an "
                 "encoder, or the discriminative objective"
             )
@@ -295,5 +298,8 @@ class Tagger(nn.Module):
         labels = Labels(description["labels"], description["scheme"])
         config = {"head": head, "encoder": encoder}
         return Tagger(
-            parts.make_head(head, labels, source), encoder and source, config, description["metadata"]
+            parts.make_head(head, labels, source),
+            None if encoder is None else source,
+            config,
+            description["metadata"],
         )
