@@ -116,8 +116,8 @@ def load_named(
     **options: Any,
 ) -> Corpus:
     """A published corpus. `files` gives each split's `name` and `sha256`; `options` go to `load_files`."""
-    paths = {split: download.locate(folder, url=url, **file) for split, file in files.items()}
-    corpus = load_files(**(paths | options))
+    paths: dict[str, Any] = {split: download.locate(folder, url=url, **file) for split, file in files.items()}
+    corpus = load_files(**paths, **options)
     corpus.title, corpus.credit = title, f"{credit} Licence: {licence}."
     return corpus
 

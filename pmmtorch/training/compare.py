@@ -31,14 +31,17 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
     runs: list[tuple[str, Config]] = []
     unsuited: list[tuple[str, Config]] = []
     for head, objective in itertools.product(*(_listed(key, config[key]) for key in ("heads", "objectives"))):
-        choice = (f"head={head}", f"objective={objective}")
+        chosen = settings.resolve(f"head={head}", f"objective={objective}")
+        chosen = {key: value for key, value in chosen.items() if key not in (*_LISTS.values(), "seeds")}
+        suited = chosen["objective"]["weight"] == 0 or chosen["encoder"]["name"] == "none"
         for size, seed in itertools.product(sizes, seeds):
-            one = settings.resolve(*choice, f"seed={seed}", f"train_size={'null' if size is None else size}")
             name = f"{head}-{objective}{f'-size{size}' if size else ''}-seed{seed}"
-            one = {key: value for key, value in one.items() if key not in (*_LISTS.values(), "seeds")}
-            one |= {"data": config["data"], "output_dir": str(Path(config["output_dir"], "runs", name))}
-            suited = one["objective"]["weight"] == 0 or one["encoder"]["name"] == "none"
-            (runs if suited else unsuited).append((head, one))
+            own = {
+                "seed": seed,
+                "train_size": size,
+                "output_dir": str(Path(config["output_dir"], "runs", name)),
+            }
+            (runs if suited else unsuited).append((head, chosen | own))
     if left_out := {head for head, _ in unsuited} - {head for head, _ in runs}:
         log.warning(
             "Left out, as only the discriminative objective suits them: %s", ", ".join(sorted(left_out))

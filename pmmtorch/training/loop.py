@@ -11,6 +11,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor, nn
 
@@ -69,7 +70,7 @@ class Training(pl.LightningModule):
             lr=recipe.learning_rate,
             betas=(recipe.betas[0], recipe.betas[1]),
             weight_decay=recipe.weight_decay,
-            fused=True,
+            fused="mixed" not in self.trainer.precision,  # under autocast, Lightning cannot clip a fused one
         )
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: recipe.rate_factor(step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
@@ -84,11 +85,7 @@ class Training(pl.LightningModule):
         self.loss_sum, self.steps = torch.zeros((), device=self.device), 0
 
     def training_step(self, batch: Any, index: int) -> Tensor:
-        try:
-            loss = self.loss(batch)
-        except ValueError:
-            self._stop_unless_finite(*self.model.parameters())
-            raise
+        loss = self.loss(batch)
         self.loss_sum += loss.detach()
         self.steps += 1
         if self.device.type == "cpu" or index % _STEPS_BETWEEN_GPU_CHECKS == 0:
@@ -113,10 +110,7 @@ class Training(pl.LightningModule):
 
     def _stop_unless_finite(self, *tensors: Tensor) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
-            raise FloatingPointError(
-                f"training stopped in epoch {self.current_epoch + 1}: the loss or the weights became NaN or "
-                "infinite; try a lower trainer.learning_rate"
-            )
+            raise FloatingPointError("the loss or the weights became NaN or infinite")
 
 
 def make_trainer(recipe: Recipe, **options: Any) -> pl.Trainer:
@@ -138,7 +132,21 @@ def fit(training: Training, title: str, score_name: str) -> None:
     """Train, showing progress on standard error, and leave the model on the training device in eval mode."""
     progress = Progress(title, score_name, training.history, sys.stderr)
     trainer = make_trainer(training.recipe, max_epochs=training.epochs, callbacks=[progress])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pytorch_lightning.utilities._pytree")
-        trainer.fit(training.train())
-    training.model.to(trainer.strategy.root_device).eval()
+    device = trainer.strategy.root_device
+
+    # Compile the kernels before the clock starts, or the first run of a comparison would be charged for them.
+    training.to(device).train()
+    training.loss(move_data_to_device(training.batches.collate([0]), device)).backward()
+    training.zero_grad()
+    training.dev_score()
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning.utilities._pytree")
+            trainer.fit(training)
+    except (FloatingPointError, ValueError) as error:
+        raise FloatingPointError(
+            f"training stopped in epoch {len(training.history) + 1}: {error}. "
+            "A lower trainer.learning_rate usually cures a NaN"
+        ) from error
+    training.to(device).eval()

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -92,25 +91,18 @@ class Run:
 
     def fit(self, title: str) -> dict[str, Any]:
         """Train and measure the tagger. Returns the run's row of results."""
-        recipe = Recipe.from_config(self.config["trainer"])
-        lengths, collate = list(map(len, self.sentences)), self.collator()
-        batches = loop.Batches(lengths, collate, recipe.batch_size, self.config["seed"])
+        torch.manual_seed(self.config["seed"])
+        recipe, lengths = Recipe.from_config(self.config["trainer"]), list(map(len, self.sentences))
+        batches = loop.Batches(lengths, self.collator(), recipe.batch_size, self.config["seed"])
         dev_sentences, dev_tags = self.corpus.lists("dev")
         metric = main_score(self.corpus.scheme)
 
         def dev_score() -> float:
             return score(dev_tags, self.tagger.predict(dev_sentences), self.corpus.scheme)[metric]
 
-        # Compile the kernels now, so that the first run of a comparison is not charged for them.
-        self.loss(collate([0])).backward()
-        self.tagger.zero_grad()
-        self.tagger.predict(dev_sentences[:2])
-
-        torch.manual_seed(self.config["seed"])
         training = loop.Training(self.tagger, self.loss, dev_score, recipe, batches)
-        started = time.perf_counter()
         loop.fit(training, title, f"dev {metric}")
-        seconds = time.perf_counter() - started
+        seconds = training.history[-1]["seconds"]
         return {
             "objective": self.objective,
             "generative_weight": self.weight,

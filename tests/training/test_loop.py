@@ -24,17 +24,17 @@ def test_training_stops_early_and_keeps_the_best_epoch(scores, best):
 
     def dev_score():
         weights.append(model.weight.item())
-        return scores[len(weights) - 1]
+        return [0, *scores][len(weights) - 1]  # the first call only warms up
 
     run = training(model, lambda batch: model.weight.sum(), dev_score, patience=2)
     loop.fit(run, "toy", "score")
     assert [row["dev_score"] for row in run.history] == scores
-    assert len(set(weights)) == len(scores)
-    assert (run.best_epoch, model.weight.item()) == (best, weights[best - 1])
+    assert len(set(weights)) == 1 + len(scores)
+    assert (run.best_epoch, model.weight.item()) == (best, weights[best])
 
 
 def test_a_nan_loss_stops_training_before_it_reaches_the_weights():
-    model, factors = torch.nn.Linear(1, 1), iter([1, 1, 1, float("nan")])
+    model, factors = torch.nn.Linear(1, 1), iter([1, 1, 1, 1, float("nan")])
     with pytest.raises(FloatingPointError, match="epoch 2"):
         loop.fit(
             training(model, lambda batch: model.weight.sum() * next(factors), lambda: 0.5), "toy", "score"
