@@ -101,6 +101,8 @@ class Vocabulary:
     counts: list[int]
     affixes: list[str]
     characters: list[str]
+    forms: dict[str, int]  # each word as written, with its token count: the word law of a converted model
+    num_sentences: int
 
     NUM_AFFIXES = 9
     WIDTH = 14
@@ -120,6 +122,8 @@ class Vocabulary:
             counts=[counts[word] for word in words],
             affixes=_commonest(Counter(a for form in forms for a in cls._affixes_of(form)), at_least=3),
             characters=_commonest(Counter(c for form in forms for c in form), at_least=2),
+            forms=dict(forms.most_common()),
+            num_sentences=sum(1 for sentence in sentences if len(sentence)),
         )
 
     @staticmethod

@@ -1,0 +1,156 @@
+import json
+import math
+
+import pytest
+import torch
+from tagger_cases import CASES, corpus, make_tagger, text, train
+from torch.testing import assert_close
+
+from pmmtorch import Tagger
+
+every_tagger = pytest.mark.parametrize("case", CASES)
+
+
+@every_tagger
+def test_it_learns_the_toy_corpus(case, device):
+    tagger = train(make_tagger(case, noise=0).to(device), *corpus())
+    sentences, gold = corpus(40, seed=5)
+    assert sum(a == b for a, b in zip(tagger.predict(sentences), gold, strict=True)) >= 38
+
+
+@every_tagger
+def test_a_sentence_is_tagged_as_it_would_be_alone(case, device):
+    tagger = make_tagger(case).to(device, torch.float64)
+    sentences = [text(6), [], text(1), ["\u200b", "\xa0", "", "İß", "x" * 5000], text(3, seed=2)]
+    marginals = tagger.chain(sentences).marginals()
+    for row, (sentence, tags) in enumerate(zip(sentences, tagger.predict(sentences), strict=True)):
+        assert len(tags) == len(sentence)
+        assert tags == tagger.labels.decode(tagger.chain([sentence]).viterbi())[0]
+        assert_close(marginals[row, : len(sentence)], tagger.chain([sentence]).marginals()[0])
+    assert tagger.predict([]) == []
+
+
+@pytest.mark.parametrize("case", ["crf-bilstm", "crf-lstm", "crf-simple", "crf-window"])
+def test_encoders_look_as_far_as_they_declare(case):
+    tagger, words = make_tagger(case, noise=0.2).double(), text(9)
+    expected = tagger.chain([words]).emissions[0, 4]
+    changed = tagger.chain([words[:t] + ["zzz"] + words[t + 1 :] for t in range(9)]).emissions[:, 4]
+    reach = [-tagger.encoder.look_back <= t - 4 <= tagger.encoder.look_ahead for t in range(9)]
+    assert ((changed - expected).abs().amax(1) > 1e-12).tolist() == reach
+
+
+def test_predict_turns_dropout_off_and_restores_the_mode():
+    tagger = make_tagger("crf-bilstm")
+    expected = tagger.chain([text(20)]).marginals()
+    assert_close(tagger.train().chain([text(20)]).marginals(), expected)
+    assert all(module.training for module in tagger.modules())
+
+
+@every_tagger
+def test_save_and_load(case, device, tmp_path):
+    tagger = make_tagger(case, "BIOES").to(device)
+    tagger.metadata["columns"] = [0, "xpos"]
+    tagger.save(tmp_path / "model")
+    loaded = Tagger.load(tmp_path / "model", device=device)
+    assert (loaded.labels, loaded.config, loaded.metadata) == (tagger.labels, tagger.config, tagger.metadata)
+    assert not loaded.training
+    assert_close(loaded.chain([text(9)]).log_partition(), tagger.chain([text(9)]).log_partition())
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert Tagger.build(*corpus(), **loaded.config).config == tagger.config
+
+
+def test_save_never_destroys_anything(tmp_path, monkeypatch):
+    first, second = make_tagger("hmm"), make_tagger("pmc")
+    first.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="already holds a model"):
+        second.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="other than a model"):
+        second.save(tmp_path, overwrite=True)
+
+    def fail(tensors):
+        raise OSError("disk full")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
+        patch.setattr("safetensors.torch.save", fail)
+        second.save(tmp_path / "model", overwrite=True)
+    assert Tagger.load(tmp_path / "model").config == first.config
+    second.save(tmp_path / "model", overwrite=True)
+    assert Tagger.load(tmp_path / "model").config == second.config
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("model.json", lambda data: data[:20], "model.json is missing or damaged"),
+        (
+            "model.json",
+            lambda data: json.dumps(json.loads(data) | {"format_version": 99}).encode(),
+            "upgrade",
+        ),
+        ("model.json", lambda data: json.dumps(json.loads(data) | {"labels": ["O"]}).encode(), "do not fit"),
+        ("vocabulary.json", lambda data: b"{}", "do not fit"),
+        ("weights.safetensors", lambda data: data[:-9], "weights.safetensors is missing or damaged"),
+    ],
+)
+def test_a_damaged_or_newer_folder_is_refused(name, damage, message, tmp_path):
+    make_tagger("pmm").save(tmp_path / "model")
+    path = tmp_path / "model" / name
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        Tagger.load(tmp_path / "model")
+    with pytest.raises(ValueError, match="did you mean"):
+        Tagger.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"head": "svm"}, "unknown head 'svm'"),
+        ({"encoder": "gru"}, "unknown encoder 'gru'"),
+        ({"head": {"name": "pmm", "hiden_size": 3}}, "no option 'hiden_size'; it has: hidden_size"),
+        ({"head": {"name": "pmm", "word_model": {"sufixes": 3}}}, "no option 'sufixes'"),
+        ({"head": {"name": "pmm", "dropout": 1}}, "below 1"),
+        ({"encoder": {"name": "window", "width": -1}}, "whole number from 0"),
+        ({"encoder": {"name": "lstm", "num_layers": "two"}}, "whole number above 0"),
+        ({"labels": ["O", "B-PER"]}, "'I-PER' is not among"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        Tagger.build(*corpus(), **options)
+
+
+@pytest.mark.parametrize(
+    ("sentences", "message"),
+    [
+        (["Ada", "lived"], "pass lists of words"),
+        ([["Ada", 3]], "must be a string"),
+        ([[["Ada"]]], "must be a string"),
+        ([["x" * 100_001]], "longer than"),
+    ],
+)
+def test_bad_sentences(sentences, message):
+    with pytest.raises(ValueError, match=message):
+        make_tagger("hmm").predict(sentences)
+
+
+def test_tags_must_line_up():
+    with pytest.raises(ValueError, match="sentence 1 has 2 words but 1 tags"):
+        Tagger.build([["a"], ["b", "c"]], [["X"], ["X"]])
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"), [("crf-bilstm", "future"), ("pmm-window", "future"), ("memm-lstm", "no law")]
+)
+def test_a_generative_objective_on_an_encoder_is_refused(case, reason):
+    tagger = make_tagger(case)
+    with pytest.raises(ValueError, match=reason):
+        tagger.loss(tagger.encode(*corpus()).batch([0]), generative_weight=0.1)
+
+
+def test_a_tag_that_training_never_saw_is_unknown():
+    tagger = make_tagger("pmm")
+    batch = tagger.encode([["Ada", "saw"]], [["B-LOC", "O"]]).batch([0])
+    assert batch.tags.tolist() == [[-100, tagger.labels.ids["O"]]]
+    assert math.isfinite(tagger.train().loss(batch, 1).item())
