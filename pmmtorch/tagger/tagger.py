@@ -213,7 +213,7 @@ class Tagger(nn.Module):
         """`forecast`, from a stream's head state and filter."""
         self._check_generative("forecast")
         with evaluating(self):
-            return self._remembered(Writer).forecast(state, filtered)
+            return self._writer().forecast(state, filtered)
 
     def sample(self, count: int = 1, max_length: int = 200, seed: int | None = None) -> list[Sample]:
         """Draw tagged sentences. Within each word class, the draw is among the words seen in training."""
@@ -224,8 +224,24 @@ class Tagger(nn.Module):
             )
         generator = None if seed is None else torch.Generator().manual_seed(seed)
         with evaluating(self):
-            writer = self._remembered(Writer)
+            writer = self._writer()
             return [writer.sample(max_length, generator) for _ in range(count)]
+
+    def _writer(self) -> Any:
+        return self._remembered(Writer)
+
+    def to_generative(self, known_words_only: bool = False, mean_length: float | None = None) -> Tagger:
+        """A generative tagger with the same posterior, in the smallest family: HMM, PMC or PMM.
+
+        A bidirectional encoder raises `NoEquivalent`. A generative tagger is returned as it is.
+
+        Args:
+            known_words_only: give unseen words probability 0, so that an HMM can sample and forecast.
+            mean_length: of the sentences that the model proposes; by default, that of the training corpus.
+        """
+        from pmmtorch.tagger.converted import convert
+
+        return convert(self, known_words_only, mean_length)
 
     def _check_generative(self, action: str) -> None:
         if not self.is_generative:
@@ -290,6 +306,10 @@ class Tagger(nn.Module):
     def _restore(description: dict[str, Any], vocabulary: dict[str, Any]) -> Tagger:
         """The tagger that a folder describes, still without its weights."""
         head, encoder = description["head"], description["encoder"]
+        if "source" in head:
+            from pmmtorch.tagger.converted import ConvertedTagger
+
+            return ConvertedTagger(Tagger._restore(description | {"head": head["source"]}, vocabulary), head)
         source: Any
         if encoder is None:
             source = WordModel(Lexicon(**vocabulary), head["word_model"]["context_words"])

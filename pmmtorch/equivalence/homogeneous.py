@@ -1,0 +1,87 @@
+"""One HMM, for sentences of every length, with the posterior of a simple CRF."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pmmtorch.equivalence.twins import Twin, check_mean_length
+from pmmtorch.heads import Head, Potentials
+from pmmtorch.nets.layers import State, widen
+
+
+class HMMTwin(Twin):
+    """The HMM of a head with shared transitions, whose features read one observation each. Call `fit` first.
+
+    With `U(j, y)` the softmax of the source's emission scores, it emits `q(y | j) = r(y) U(j, y) / mass_j`.
+    """
+
+    moves: Tensor  # [K+1,K+1], log q(next tag or stop | tag): row K is the start, column K the stop
+    log_mass: Tensor  # [K]
+
+    def __init__(self, source: Head) -> None:
+        super().__init__(source, None)
+        size = len(self.labels)
+        self.register_buffer("moves", torch.zeros(size + 1, size + 1))
+        self.register_buffer("log_mass", torch.zeros(size))
+
+    def log_shares(self, features: Tensor) -> Tensor:
+        """`log U`, `[B,T,K]`."""
+        return widen(self.source.potentials(features, None).emissions).log_softmax(2)
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, log_mass: Tensor, mean_length: float) -> None:
+        """Solve for the law of the tags.
+
+        Args:
+            features: any `[B,T,D]`; they serve to ask the source for its transitions.
+            log_mass: `[K]`, at least `log Σ_y r(y) U(j, y)`. Any excess goes to a reject symbol.
+            mean_length: of the tag sequences.
+        """
+        check_mean_length(mean_length)
+        chain = self.source(features[:1, :1])
+        weights = (chain.start[0], chain.transitions, chain.end[0], log_mass)
+        start, transitions, end, mass = (weight.double().cpu() for weight in weights)
+        moves = _homogeneous_moves(start + mass, transitions + mass, end, mean_length)
+        self.moves, self.log_mass = moves.to(chain.emissions), log_mass.to(chain.emissions)
+
+    def potentials(
+        self, features: Any, live: Tensor | None, observations: Any = None, state: State | None = None
+    ) -> Potentials:
+        moves = self.moves
+        return Potentials(self.log_shares(features) - self.log_mass, moves[:-1, :-1], moves[-1, :-1], ())
+
+    def end_scores(self, state: State) -> Tensor:
+        return self.moves[:-1, -1]
+
+
+def _homogeneous_moves(start: Tensor, transitions: Tensor, end: Tensor, mean_length: float) -> Tensor:
+    """The Markov chain, with a stop, in which a path of n tags has probability ∝ `sⁿ exp(score)`.
+
+    With `M = exp(transitions)`, `g = (I - sM)⁻¹ exp(end)` sums all the ways to finish from each tag, and
+    `q(j|i) = s M(i,j) g_j / g_i`. The mean length grows with `s`, so bisection finds it.
+    """
+    size = len(start)
+    transitions, end = transitions - transitions.max(), end - end.max()
+    matrix = transitions.exp()
+    radius = float(torch.linalg.eigvals(matrix).abs().max()) or 1.0
+    first, identity = start.softmax(0), torch.eye(size, dtype=matrix.dtype)
+    low, high = 0.0, 1 / radius
+    for _ in range(32):
+        scale = (low + high) / 2
+        factors = torch.linalg.lu_factor(identity - scale * matrix)
+        finishes = torch.linalg.lu_solve(*factors, end.exp().unsqueeze(1))
+        length = first @ torch.linalg.lu_solve(*factors, finishes) / (first @ finishes)
+        low, high = (scale, high) if length < mean_length else (low, scale)
+    log_g = finishes[:, 0].log()
+    moves = start.new_full((size + 1, size + 1), -math.inf)
+    moves[:-1, :-1] = math.log(scale) + transitions + log_g - log_g[:, None]
+    moves[:-1, -1], moves[-1, :-1] = end - log_g, (start + log_g).log_softmax(0)
+    if not moves.logsumexp(1).abs().max() < 1e-6:
+        raise ValueError(
+            "cannot solve for an HMM: the transition scores are not finite, or too far apart for float64"
+        )
+    return moves
