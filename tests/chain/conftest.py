@@ -1,0 +1,25 @@
+import os
+
+import pytest
+import torch
+
+from pmmtorch.scan import backends
+
+INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
+CUDA = ["triton", "triton-chunked"] if torch.cuda.is_available() or INTERPRETING else []
+
+
+@pytest.fixture(params=["torch", "numba", *CUDA])
+def backend(request, monkeypatch):
+    """Runs the test on one back end, and gives the device for its tensors."""
+    if request.param == "torch":
+        monkeypatch.setattr(backends, "kernels", lambda p: None)
+    if request.param in ("torch", "numba"):
+        return torch.device("cpu")
+    from pmmtorch.scan import cuda
+
+    if request.param == "triton-chunked":
+        monkeypatch.setattr(cuda, "chunk_length", lambda B, T, K: min(T, max(2, round(T**0.5))))
+    if INTERPRETING:
+        monkeypatch.setattr(backends, "kernels", lambda p: cuda if p.emissions.numel() else None)
+    return torch.device("cpu" if INTERPRETING else "cuda")
