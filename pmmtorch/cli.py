@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     log.addHandler(handler)
     try:
         if arguments.command == "convert":
-            _convert(arguments.model, arguments.output)
+            _convert(arguments.model, arguments.output, arguments.known_words_only)
         else:
             _run_job(arguments, [*arguments.overrides, *rest])
     except (
@@ -107,6 +107,11 @@ def _parser() -> argparse.ArgumentParser:
     convert = commands.add_parser("convert", help=summary, description=summary)
     convert.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as runs/a/model")
     convert.add_argument("output", type=Path, metavar="OUTPUT", help="a new folder for the converted model")
+    convert.add_argument(
+        "--known-words-only",
+        action="store_true",
+        help="for a simple CRF: an HMM over the training words alone, which can also sample and forecast",
+    )
     return parser
 
 
@@ -142,10 +147,12 @@ def _run_job(arguments: argparse.Namespace, overrides: list[str]) -> None:
         prepare(job, config)()
 
 
-def _convert(model: Path, output: Path) -> None:
+def _convert(model: Path, output: Path, known_words_only: bool) -> None:
     from pmmtorch.tagger import Tagger
 
-    twin = Tagger.load(model).to_generative()
+    tagger = Tagger.load(model)
+    twin = tagger.to_generative(known_words_only=known_words_only)
     twin.save(output)
     delay = f", which reads {twin.look_ahead} words ahead" if twin.look_ahead else ""
-    print(f"Wrote the equivalent {twin.config['head']['name'].upper()}{delay}: {output}")
+    done = "Already generative, so copied the" if twin is tagger else "Wrote the equivalent"
+    print(f"{done} {twin.config['head']['name'].upper()}{delay}: {output}")

@@ -1,5 +1,5 @@
 name: default
-batch_size: 32          # sentences
+batch_size: 32          # sentences on average: batches hold equally many words
 learning_rate: 3.0e-3   # AdamW's peak: a linear warm-up, then a linear decay to 0 at the last planned epoch
 warmup: 0.05            # as a share of the planned steps
 betas: [0.9, 0.99]

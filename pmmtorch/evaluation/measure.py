@@ -12,7 +12,7 @@ from pmmtorch.tagger import Tagger
 
 Sentences = Sequence[Sequence[str]]
 
-_BATCH_SIZE = 64
+_BATCH_WORDS = 1024
 
 
 def describe(tagger: Tagger) -> dict[str, Any]:
@@ -68,5 +68,5 @@ def mean_kl(teacher: Tagger, student: Tagger, sentences: Sentences) -> float:
 
 
 def _batches(sentences: Sentences) -> Iterator[Sentences]:
-    for indices in length_batches(list(map(len, sentences)), _BATCH_SIZE, random.Random(0)):
+    for indices in length_batches(list(map(len, sentences)), _BATCH_WORDS, random.Random(0)):
         yield [sentences[index] for index in indices]

@@ -28,16 +28,16 @@ class Batches:
     def __init__(
         self, lengths: Sequence[int], collate: Callable[[list[int]], Any], batch_size: int, seed: int
     ) -> None:
-        self.lengths, self.collate, self.batch_size = lengths, collate, batch_size
+        self.lengths, self.collate, self.words = lengths, collate, batch_size * sum(lengths) // len(lengths)
         self.rng = random.Random(seed)
-        self.count = len(length_batches(lengths, batch_size, self.rng))
+        self.count = len(length_batches(lengths, self.words, self.rng))
 
     def __len__(self) -> int:
         return self.count
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, so that a pass that Lightning opens but never reads leaves the seed's sequence alone.
-        for indices in length_batches(self.lengths, self.batch_size, self.rng):
+        for indices in length_batches(self.lengths, self.words, self.rng):
             yield self.collate(indices)
 
 

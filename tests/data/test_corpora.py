@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from pmmtorch.data import download, load_files, load_sample
-from pmmtorch.data.batching import MAX_PADDED_WORDS, length_batches
+from pmmtorch.data.batching import length_batches
 from pmmtorch.labels import find_break
 from pmmtorch.training.run import load_corpus
 from pmmtorch.training.settings import Settings
@@ -52,12 +52,12 @@ def test_the_sample_is_seeded_legal_and_ambiguous():
 def test_batches_hold_each_sentence_once_with_little_padding():
     rng = random.Random(0)
     lengths = [rng.randint(1, 60) for _ in range(2000)] + [5000, 5000, 9000]
-    first, second = (length_batches(lengths, 32, rng) for _ in range(2))
+    first, second = (length_batches(lengths, 500, rng) for _ in range(2))
     assert sorted(index for batch in first for index in batch) == list(range(len(lengths)))
     assert len(first) == len(second) and first != second
     padded = [len(batch) * max(lengths[index] for index in batch) for batch in first]
-    assert max(map(len, first)) == 32
-    assert [size for size in padded if size > MAX_PADDED_WORDS] == [9000]
+    assert sorted(size for size in padded if size >= 500 + 60) == [5000, 5000, 9000]
+    assert sum(size < 450 for size in padded) <= 1
     assert sum(padded) < 1.03 * sum(lengths)
 
 
