@@ -154,7 +154,7 @@ class Column(IntEnum):
     WORD = 0  # the lowercased word; 0 if unseen
     CLASS = 1
     SHAPE = 2
-    CELL = 3  # the pair of class and shape; 0 if unseen
+    SUFFIX = 3  # its longest listed suffix; the rest is the stem
     CASE = 4
     CASINGS = 5  # a bit for each case, but lower, that the word can take
     CASE_COST = 6  # -log q(which letters are capitals | mixed case), in millinats
@@ -164,9 +164,9 @@ class Column(IntEnum):
 
 @dataclass
 class Lexicon:
-    """How the generative word model takes a word apart: class, shape, lowercased identity and case.
+    """How the generative word model takes a word apart: class, lowercased identity, spelling and case.
 
-    The first `num_frequent` words are a class each. Any other word's class is its longest listed suffix.
+    The first `num_frequent` words are a class each. Any other word's class is its shape.
     """
 
     words: list[str]
@@ -181,13 +181,10 @@ class Lexicon:
 
     def __post_init__(self) -> None:
         self._words, self._shapes = _number(self.words, 1), _number(self.shapes, 1)
-        self._suffixes = _number(self.suffixes, self.num_frequent)
+        self._suffixes = _number(self.suffixes, 0)
         self._characters = _number(self.characters, 2)  # 0 is the edge of the stem, 1 any other character
-        self.num_classes = self.num_frequent + len(self.suffixes)
         self.num_shapes, self.num_characters = len(self.shapes) + 1, len(self.characters) + 2
-        cells = dict.fromkeys(self._classify(word)[:2] for word in self.words)
-        self._cells = {cell: index for index, cell in enumerate(cells, 1)}
-        self.num_cells = len(cells) + 1
+        self.num_classes = self.num_frequent + self.num_shapes
 
     @classmethod
     def fit(cls, sentences: Sentences, num_frequent: int, num_suffixes: int) -> Lexicon:
@@ -202,7 +199,7 @@ class Lexicon:
         return cls(
             words=words,
             num_frequent=num_frequent,
-            suffixes=["", *_commonest(endings, num_suffixes, at_least=8)],
+            suffixes=["", *sorted(_commonest(endings, num_suffixes, at_least=4), key=len)],
             shapes=_commonest(Counter(map(cls._shape, rare)), 31, at_least=2),
             characters=_commonest(Counter(c for word in rare for c in word), 94),
         )
@@ -212,16 +209,12 @@ class Lexicon:
         sketch = pattern(lower)
         return f"{sketch} {min(len(lower), 7)}" if sketch == "a" else sketch
 
-    def _classify(self, lower: str) -> tuple[int, int, str]:
-        """Class, shape, and the stem that the class leaves to be spelled."""
-        index = self._words.get(lower, 0)
-        if 0 < index <= self.num_frequent:
-            return index - 1, 0, ""
-        size = min(self.MAX_SUFFIX, len(lower))
-        while size and lower[-size:] not in self._suffixes:
-            size -= 1
-        cut = len(lower) - size
-        return self._suffixes[lower[cut:]], self._shapes.get(self._shape(lower), 0), lower[:cut]
+    def split(self, lower: str) -> tuple[str, int]:
+        """The stem, and the id of the longest listed suffix."""
+        cut = max(0, len(lower) - self.MAX_SUFFIX)
+        while lower[cut:] not in self._suffixes:
+            cut += 1
+        return lower[:cut], self._suffixes[lower[cut:]]
 
     def describe(self, word: str) -> list[int]:
         """One row, laid out as `Column` says."""
@@ -230,16 +223,17 @@ class Lexicon:
         forms = casings(lower)
         case = _case(word, forms)
         can_mix = case == MIXED or forms[UPPER] is not None
-        group, shape, stem = self._classify(lower)
+        index, shape = self._words.get(lower, 0), self._shapes.get(self._shape(lower), 0)
+        stem, suffix = self.split(lower)
         letters = [0, *[self._characters.get(letter, 1) for letter in stem], 0]
         bigrams = [1 + a * self.num_characters + b for a, b in pairwise(letters[: self.WIDTH + 1])]
         stem_cost = letters.count(1) * math.log(0x110000)
         stem_cost += (len(letters) - 1 - len(bigrams)) * math.log(self.num_characters)
         return [
-            self._words.get(lower, 0),
-            group,
+            index,
+            index - 1 if 0 < index <= self.num_frequent else self.num_frequent + shape,
             shape,
-            self._cells.get((group, shape), 0),
+            suffix,
             case,
             (forms[TITLE] is not None) + 2 * (forms[UPPER] is not None) + 4 * can_mix,
             1099 * len(word) if case == MIXED else 0,  # log 3: at most three characters share a lowercase

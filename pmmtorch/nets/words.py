@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -30,7 +31,7 @@ class WordTerms(NamedTuple):
 
     vector: Tensor  # [..., context_size], the word as later contexts read it
     group: Tensor  # [...], its class
-    identity: Tensor  # [..., K], log q(shape, lowercased word | class, tag)
+    identity: Tensor  # [..., K], log q(lowercased word | class, tag)
     case: Tensor  # [..., 1, K], its case, repeated
     case_logits: Tensor  # [..., NUM_CASES, K]
 
@@ -44,25 +45,43 @@ class PreparedWords(NamedTuple):
         return self._replace(terms=WordTerms(*(term[index] for term in self.terms)))
 
 
+def _total(count: int, index: Tensor, values: Tensor) -> Tensor:
+    return torch.zeros(count, values.shape[1]).index_add_(0, index, values)
+
+
+def _suffix_law(lexicon: Lexicon, counts: Tensor, prior: float = 100.0) -> Tensor:
+    """`log q(suffix | tag)` from counts `[suffixes, K]`. Its tags lean on those of the next shorter."""
+    parents = [lexicon.split(suffix[1:])[1] for suffix in lexicon.suffixes]
+    own, below = counts.numpy(), counts.numpy().copy()
+    for suffix in range(len(parents) - 1, 0, -1):  # Suffixes are listed shortest first.
+        below[parents[suffix]] += below[suffix]
+    shares = np.full_like(own, 1 / own.shape[1])
+    for suffix, parent in enumerate(parents):
+        shares[suffix] = (below[suffix] + prior * shares[parent]) / (below[suffix].sum() + prior)
+    joint = (own + prior * shares) / (own.sum(1, keepdims=True) + prior) * (own.sum(1, keepdims=True) + 0.1)
+    return F.normalize(torch.from_numpy(joint), p=1, dim=0).log()
+
+
 class WordModel(BuiltInModel):
-    """Emits a word in four steps, each conditioned on its tag:
+    """Emits a word in three steps, each conditioned on its tag:
 
-    1. its class (itself if frequent, else its suffix), which also reads the previous tag and the context;
-    2. its shape (letters, digits, punctuation, length);
-    3. its lowercased identity: Pitman-Yor smoothed counts, which back off to the words that other tags
-       emit and to a character bigram law for unseen words;
-    4. its case, which also reads the context.
+    1. its class, which also reads the previous tag and the context. A frequent word is a class of its own;
+       any other belongs to that of its shape (letters, digits, punctuation, length);
+    2. its lowercased identity, from Pitman-Yor smoothed counts. They back off to the words of other tags, and
+       to a spelling law for unseen words: a suffix, and a stem of character bigrams;
+    3. its case, which also reads the context.
 
-    Spellings that fall outside their class or shape count as rejected, so the law sums to a little under 1.
+    A spelling that falls outside its class counts as rejected, so the law sums to somewhat under 1.
     Build one with `fit`.
     """
 
     counts: Tensor  # [words, NUM_CASES, K]
-    cell_tokens: Tensor  # [cells, K]
-    cell_types: Tensor  # [cells, K]
-    spelling: Tensor  # [bigrams, K], log q(character | previous character, tag)
+    class_tokens: Tensor  # [classes, K]
+    class_types: Tensor  # [classes, K]
+    suffix_law: Tensor  # [suffixes, K], log q(suffix | tag)
+    stem_law: Tensor  # [bigrams, K], log q(character | previous character, tag)
 
-    def __init__(self, lexicon: Lexicon, context_words: int = 4000, spelling_prior: float = 200.0) -> None:
+    def __init__(self, lexicon: Lexicon, context_words: int = 4000, spelling_prior: float = 500.0) -> None:
         super().__init__()
         self.lexicon, self.context_words, self.spelling_prior = lexicon, context_words, spelling_prior
         self.tagged_words: dict[tuple[str, str], int] = {}
@@ -74,15 +93,16 @@ class WordModel(BuiltInModel):
         tag_lists: Sequence[Sequence[str | None]] | None = None,
         *,
         frequent_words: int = 500,
-        suffixes: int = 500,
+        suffixes: int = 3000,
         passages: int = 200,
         context_words: int = 4000,
-        spelling_prior: float = 200.0,
+        spelling_prior: float = 500.0,
     ) -> WordModel:
         """Collect the vocabulary and its counts. A word without a tag (`None`) counts equally for every tag.
 
         Args:
-            frequent_words, suffixes: at most how many classes of each sort there are.
+            frequent_words: at most how many words are a class of their own.
+            suffixes: at most how many suffixes the spelling law knows.
             passages: the corpus is cut into about this many parts, and a word counts once in each.
             context_words: how many of the commonest words the context tells apart within their class.
             spelling_prior: how many characters a tag must show before its spelling departs from the others'.
@@ -121,8 +141,6 @@ class WordModel(BuiltInModel):
     def _build(self, labels: Labels, context_size: int | None) -> None:
         lexicon, size = self.lexicon, len(labels)
         self.classes = PairSoftmax(size, lexicon.num_classes, context_size)
-        self.class_shapes = Table(lexicon.num_classes, lexicon.num_shapes)
-        self.tag_shapes = Table(lexicon.num_shapes, size)
         self.smoothing = Table(3, size)  # discount, strength and the weight of unseen words, unconstrained
         self.affinity = Table(size, size)  # how readily a word seen with one tag takes another
         self.shape_cases = Table(lexicon.num_shapes, NUM_CASES * size)
@@ -130,50 +148,43 @@ class WordModel(BuiltInModel):
         self.vectors = self.context_cases = None
         if context_size is not None:
             self.context_words = min(self.context_words, len(lexicon.words))
-            count = self.context_words + 1 + lexicon.num_classes + lexicon.num_shapes * NUM_CASES
+            count = self.context_words + 1 + len(lexicon.suffixes) + lexicon.num_shapes * NUM_CASES
             self.vectors = embedding(count, context_size, scale=0.3)
             self.context_cases = torch.nn.Linear(context_size, NUM_CASES * size)
         self.register_buffer("counts", torch.zeros(len(lexicon.words) + 1, NUM_CASES, size))
-        self.register_buffer("cell_tokens", torch.zeros(lexicon.num_cells, size))
-        self.register_buffer("cell_types", torch.zeros(lexicon.num_cells, size))
-        self.register_buffer("spelling", torch.zeros(lexicon.num_characters**2 + 1, size))
+        self.register_buffer("class_tokens", torch.zeros(lexicon.num_classes, size))
+        self.register_buffer("class_types", torch.zeros(lexicon.num_classes, size))
+        self.register_buffer("suffix_law", torch.zeros(len(lexicon.suffixes), size))
+        self.register_buffer("stem_law", torch.zeros(lexicon.num_characters**2 + 1, size))
         if self.tagged_words:  # A model that is being loaded gets its counts with its weights.
             self._count(labels)
         self.tagged_words = {}
 
     @torch.no_grad()
     def _count(self, labels: Labels) -> None:
-        """Fill the count tables, and start the class and shape laws from them."""
+        """Fill the count tables, and start the class law from them."""
         lexicon, size = self.lexicon, len(labels)
         rows = self.describe([word for word, _ in self.tagged_words])
         tags = torch.tensor(labels.to_ids(tag if tag is None else str(tag) for _, tag in self.tagged_words))
         shares = torch.where(tags[:, None] < 0, 1 / size, tags[:, None] == torch.arange(size))
         amounts = shares * torch.tensor(list(self.tagged_words.values()))[:, None]
 
-        def total(count: int, index: Tensor, values: Tensor) -> Tensor:
-            return torch.zeros(count, values.shape[1]).index_add_(0, index, values)
-
         places = rows[:, Column.WORD] * NUM_CASES + rows[:, Column.CASE]
-        counts = total((len(lexicon.words) + 1) * NUM_CASES, places, amounts).unflatten(0, (-1, NUM_CASES))
-        words, tokens = self.describe(lexicon.words), counts[1:].sum(1)
+        self.counts = _total((len(lexicon.words) + 1) * NUM_CASES, places, amounts).view_as(self.counts)
+        words, tokens = self.describe(lexicon.words), self.counts[1:].sum(1)
         types = tokens.clamp(max=1)
-        self.counts = counts
-        self.cell_tokens = total(lexicon.num_cells, words[:, Column.CELL], tokens)
-        self.cell_types = total(lexicon.num_cells, words[:, Column.CELL], types)
+        self.class_tokens = _total(lexicon.num_classes, words[:, Column.CLASS], tokens)
+        self.class_types = _total(lexicon.num_classes, words[:, Column.CLASS], types)
+        logits = (self.class_tokens + 0.02).log()
+        self.classes.base.weight.copy_(logits - logits.amax(0) + 5)
 
-        rare, letters = slice(lexicon.num_frequent, None), lexicon.num_characters
-        pairs = sum(total(letters**2 + 1, ids, types[rare]) for ids in words[rare, Column.BIGRAMS :].T)
-        pairs = torch.as_tensor(pairs)[1:].unflatten(0, (letters, letters))
+        words, types = words[lexicon.num_frequent :], types[lexicon.num_frequent :]
+        self.suffix_law = _suffix_law(lexicon, _total(len(lexicon.suffixes), words[:, Column.SUFFIX], types))
+        letters, bigrams = lexicon.num_characters, words[:, Column.BIGRAMS :].flatten()
+        pairs = _total(letters**2 + 1, bigrams, types.repeat_interleave(Lexicon.WIDTH, 0))
+        pairs = pairs[1:].unflatten(0, (letters, letters))
         common = F.normalize(pairs.sum(2, keepdim=True) + 0.1, p=1, dim=1)
-        spelling = F.normalize(pairs + self.spelling_prior * common, p=1, dim=1).log().flatten(0, 1)
-        self.spelling = F.pad(spelling, (0, 0, 1, 0))
-
-        classes = (total(lexicon.num_classes, words[:, Column.CLASS], tokens) + 0.02).log()
-        self.classes.base.weight.copy_(classes - classes.amax(0) + 5)
-        shapes = F.one_hot(words[:, Column.SHAPE], lexicon.num_shapes) * tokens.sum(1, keepdim=True)
-        self.class_shapes.weight.copy_(
-            (total(lexicon.num_classes, words[:, Column.CLASS], shapes) + 0.1).log()
-        )
+        self.stem_law[1:] = F.normalize(pairs + self.spelling_prior * common, p=1, dim=1).log().flatten(0, 1)
 
     def prepare(self, observations: Tensor, tags: Tensor | None = None) -> PreparedWords:
         if observations.shape[2:] != (Lexicon.COLUMNS,) or observations.is_floating_point():
@@ -182,8 +193,8 @@ class WordModel(BuiltInModel):
 
     def terms(self, rows: Tensor, tags: Tensor | None = None) -> WordTerms:
         """The context-free terms of rows `[..., F]`. With `tags`, each word is left out of its own counts."""
-        word, group, shape, cell, case, case_bits, case_cost = rows[..., : Column.STEM_COST].unbind(-1)
-        counts, tokens, types = widen(self.counts[word]), self.cell_tokens[cell], self.cell_types[cell]
+        word, group, shape, suffix, case, case_bits, case_cost = rows[..., : Column.STEM_COST].unbind(-1)
+        counts, tokens, types = widen(self.counts[word]), self.class_tokens[group], self.class_types[group]
         size, device = counts.shape[-1], rows.device
         cases = torch.arange(NUM_CASES, device=device)
         seen = counts.sum(-2)
@@ -194,10 +205,8 @@ class WordModel(BuiltInModel):
             types = types - seen.clamp(max=1) + (seen - removed).clamp(max=1)
             seen, tokens = seen - removed, tokens - removed
 
-        shapes = widen(self.class_shapes(group).unsqueeze(-1) + self.tag_shapes.weight).log_softmax(-2)
-        identity = shapes.gather(-2, shape[..., None, None].expand(*shape.shape, 1, size)).squeeze(-2)
         with without_autocast(rows):
-            identity = identity + self._identity(rows, seen, widen(tokens), widen(types))
+            identity = self._identity(rows, seen, widen(tokens), widen(types))
         identity = identity * (group >= self.lexicon.num_frequent).unsqueeze(-1)
 
         trust = self.case_trust.weight
@@ -206,7 +215,7 @@ class WordModel(BuiltInModel):
         case_logits = case_logits + trust[1] * counts.sum(-1, keepdim=True).log1p()
         impossible = ((2 * case_bits + 1).unsqueeze(-1) >> cases) & 1 == 0
         return WordTerms(
-            vector=self._vector(word, group, shape * NUM_CASES + case),
+            vector=self._vector(word, suffix, shape * NUM_CASES + case),
             group=group,
             identity=identity - case_cost.unsqueeze(-1).to(identity.dtype) / 1000,
             case=case[..., None, None].expand(*case.shape, 1, size),
@@ -214,7 +223,7 @@ class WordModel(BuiltInModel):
         )
 
     def _identity(self, rows: Tensor, seen: Tensor, tokens: Tensor, types: Tensor) -> Tensor:
-        """`log q(lowercased word | class, shape, tag)` from the word's counts and its cell's, `[..., K]`."""
+        """`log q(lowercased word | class, tag)` from the word's counts and its class's, `[..., K]`."""
         discount, strength, novelty = widen(self.smoothing.weight)
         discount, strength = discount.sigmoid(), strength.exp()
         affinity, present = (widen(self.affinity.weight) - 1).exp(), seen.clamp(max=1)
@@ -222,15 +231,16 @@ class WordModel(BuiltInModel):
         back_off = (strength + discount * types) / (unseen + types @ affinity)
         known = seen - discount * present + back_off * (present @ affinity)
         known = torch.where(known > 0, known, 1).log().masked_fill(known <= 0, -math.inf)
-        spelled = F.embedding(rows[..., Column.BIGRAMS :], widen(self.spelling)).sum(-2)
+        spelled = F.embedding(rows[..., Column.BIGRAMS :], widen(self.stem_law)).sum(-2)
+        spelled = spelled + self.suffix_law[rows[..., Column.SUFFIX]]
         spelled = spelled - rows[..., Column.STEM_COST, None].to(spelled.dtype) / 1000
         return torch.logaddexp(known, (back_off * unseen).log() + spelled) - (tokens + strength).log()
 
-    def _vector(self, word: Tensor, group: Tensor, look: Tensor) -> Tensor:
+    def _vector(self, word: Tensor, suffix: Tensor, look: Tensor) -> Tensor:
         if self.vectors is None:
             return word.unsqueeze(-1)[..., :0]
         first = self.context_words + 1
-        parts = [word * (word < first), first + group, first + self.lexicon.num_classes + look]
+        parts = [word * (word < first), first + suffix, first + len(self.lexicon.suffixes) + look]
         return self.vectors(torch.stack(parts, -1)).sum(-2)
 
     def embed(self, observations: PreparedWords) -> Tensor:

@@ -25,7 +25,7 @@ def shaken(head):
 
 @pytest.mark.parametrize("kind", [HMM, PMC, PMM])
 def test_the_word_law_sums_to_one_less_what_it_rejects(kind, device):
-    """With one shape and one suffix class, only mixed case and foreign characters are rejected."""
+    """With one class and no suffix, only mixed case and foreign characters are rejected."""
     sentences = [["a", "ab"], ["a", "Ba", "b"], ["a", "ab", "BB"]] * 4
     tag_lists = [["X", "Y"], ["X", "X", "Y"], ["Y", "X", "X"]] * 4
     words = nets.WordModel.fit(sentences, tag_lists, frequent_words=0)
@@ -53,7 +53,8 @@ def test_no_set_of_words_gets_more_than_all_the_mass(case):
 def test_the_spelling_law_is_normalised():
     model = make_tagger("hmm").word_model
     size = model.lexicon.num_characters
-    assert_close(model.spelling[1:].exp().reshape(size, size, -1).sum(1), torch.ones(size, 3))
+    assert_close(model.stem_law[1:].exp().reshape(size, size, -1).sum(1), torch.ones(size, 3))
+    assert_close(model.suffix_law.exp().sum(0), torch.ones(3))
 
 
 @pytest.mark.parametrize("word", ["ab", "Ba", "b"])
@@ -65,7 +66,10 @@ def test_training_leaves_a_word_out_of_its_own_counts(word):
     tag = next(tag for w, tag in pairs if w == word)
     words.tagged_words[word, tag] -= 1
     fewer = HMM(None, ["X", "Y"], observation_model=words).double().observation_model
-    fewer.load_state_dict(dict(whole.named_parameters()) | {"spelling": whole.spelling}, strict=False)
+    fewer.load_state_dict(
+        dict(whole.named_parameters()) | {"stem_law": whole.stem_law, "suffix_law": whole.suffix_law},
+        strict=False,
+    )
     y, _ = words.encode([[word]])
     left_out = whole.log_prob(whole.prepare(y, torch.tensor([["XY".index(tag)]])), None)
     assert_close(left_out, fewer.log_prob(fewer.prepare(y), None))
