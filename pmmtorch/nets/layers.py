@@ -64,7 +64,7 @@ def embedding(count: int, size: int, scale: float = 0.1) -> nn.Embedding:
 
 
 class TransitionNetwork(nn.Module):
-    """Inputs `[..., input_size]` to scores `[..., rows, columns]`, indexed `[from, to]`.
+    """Inputs `[B,T,input_size]` to scores `[B,T,rows,columns]`, indexed `[from, to]`.
 
     A term shared by all rows lets rare moves learn from common ones. It is added to the weights, not to the
     scores, so the large output is written once. With `hidden_size` there is a hidden layer.
@@ -81,6 +81,8 @@ class TransitionNetwork(nn.Module):
         if self.hidden is not None:
             inputs = F.gelu(self.hidden(inputs))
         pair = self.pair
+        if inputs.shape[-2] == 1:  # In a stream the output is smaller than the weights.
+            return pair(inputs).unflatten(-1, self.shape) + self.column(inputs).unsqueeze(-2)
         weight = (pair.weight.unflatten(0, self.shape) + self.column.weight).flatten(0, 1)
         return F.linear(inputs, weight, pair.bias).unflatten(-1, self.shape)
 

@@ -129,7 +129,7 @@ class WordModel(BuiltInModel):
         return observations, mask
 
     def known_words(self) -> list[str]:
-        """The words that were counted, but for those in mixed case, whose spelling is not kept."""
+        """The counted words, commonest first, but for those in mixed case, whose spelling is not kept."""
         is_seen = (self.counts[1:, :MIXED].sum(2) > 0).tolist()
         return [
             form

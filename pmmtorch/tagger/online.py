@@ -7,23 +7,14 @@ the end scores, to close the chain. Arrays are replaced and never changed, so co
 from __future__ import annotations
 
 import copy
+import math
 from collections import deque
 from typing import Self
 
 import numpy as np
 from numpy import ndarray
 
-_LOWEST, _SMALLEST = np.finfo(np.float64).min, np.finfo(np.float64).tiny
-
-
-def _condition(joint: ndarray, entropies: ndarray) -> tuple[ndarray, ndarray, ndarray]:
-    """From log-weights `[from, to]`: column log-sums, `p(from | to)`, and the path's entropy given `to`."""
-    top = joint.max(0)
-    kernel = np.exp(joint - np.maximum(top, _LOWEST))
-    total = np.maximum(kernel.sum(0), 1)  # Below 1 only in a forbidden column, whose log-sum stays -inf.
-    kernel /= total
-    surprises = entropies[:, None] - np.log(np.maximum(kernel, _SMALLEST))
-    return top + np.log(total), kernel, (kernel * surprises).sum(0)
+_LOWEST = -1e300  # Stands in for -inf only where it is then multiplied by an exact 0.
 
 
 class Filter:
@@ -32,14 +23,13 @@ class Filter:
     Attributes:
         probs: `p(x_t | scores up to t)`.
         entropy: `H(x_{1:t} | scores up to t)`, in nats.
-        log_gain: how much the last position added to the log-partition.
     """
 
     def __init__(self, lag: int) -> None:
         self._log_probs, self._entropies = np.zeros(1), np.zeros(1)
         self._kernels: deque[ndarray] = deque(maxlen=lag)
         self._is_new = True
-        self.probs, self.entropy, self.log_gain = np.ones(1), 0.0, 0.0
+        self.probs, self.entropy = np.ones(1), 0.0
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -47,8 +37,14 @@ class Filter:
         return twin
 
     def push(self, scores: ndarray) -> None:
-        messages, kernel, entropies = _condition(self._log_probs[:, None] + scores, self._entropies)
-        self._settle(messages, entropies)
+        joint = self._log_probs[:, None] + scores
+        top = joint.max(0)
+        shifted = np.maximum(joint - np.maximum(top, _LOWEST), _LOWEST)  # Finite, so that 0 · log 0 is 0.
+        kernel = np.exp(shifted)
+        total = np.maximum(kernel.sum(0), 1)  # Below 1 only in a forbidden column, whose top is -inf.
+        kernel /= total  # p(from | to)
+        log_total = np.log(total)
+        self._settle(top + log_total, (kernel * (self._entropies[:, None] - shifted)).sum(0) + log_total)
         if not self._is_new:
             self._kernels.append(kernel)
         self._is_new = False
@@ -57,17 +53,19 @@ class Filter:
         self._settle(self._log_probs + end[:, 0], self._entropies)
 
     def _settle(self, messages: ndarray, entropies: ndarray) -> None:
-        gain, probs, entropy = _condition(messages[:, None], entropies)
-        if not np.isfinite(gain[0]):
+        """Normalise the messages; `entropies` are those of the earlier tags, given the current one."""
+        log_total = np.logaddexp.reduce(messages)
+        if not math.isfinite(log_total):
             raise ValueError("the model leaves no legal tag for this word, or its scores hold NaN")
-        self._log_probs, self._entropies = messages - gain, entropies
-        self.probs, self.entropy, self.log_gain = probs[:, 0], float(entropy[0]), float(gain[0])
+        self._log_probs, self._entropies = messages - log_total, entropies
+        self.probs = np.exp(self._log_probs)
+        self.entropy = float(self.probs.dot(entropies - np.maximum(self._log_probs, _LOWEST)))
 
     def smoothed(self) -> ndarray:
         """`p(x_s | scores up to t)` for the last `lag + 1` positions, oldest first."""
         rows = [self.probs]
         for kernel in reversed(self._kernels):
-            rows.append(kernel @ rows[-1])
+            rows.append(kernel.dot(rows[-1]))
         return np.array(rows[::-1])
 
 

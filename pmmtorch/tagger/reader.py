@@ -17,7 +17,7 @@ from pmmtorch.nets.words import PreparedWords, WordTerms
 if TYPE_CHECKING:
     from pmmtorch.tagger.tagger import Tagger
 
-CACHED_WORDS = 4096
+CACHED_WORDS = 8192
 
 
 class Place(NamedTuple):
@@ -58,6 +58,8 @@ class Reader:
         size = len(tagger.labels) + 1
         self.penalties = np.where(tagger.labels.legal_moves() or np.ones((size, size)), 0, -np.inf)
         self._words: OrderedDict[str, State] = OrderedDict()
+        if self.word_model is not None:  # A word costs it far less in one large batch than alone.
+            self.look_up(self.word_model.known_words()[:CACHED_WORDS][::-1])
 
     def look_up(self, words: Sequence[str]) -> list[State]:
         """Each word's context-free tensors, shaped `[1,1,...]`."""

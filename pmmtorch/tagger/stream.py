@@ -47,6 +47,8 @@ class Stream:
         self._filter = Filter(lag)
         self._decoder = Decoder(None if max_delay is None else max_delay - self._delay)
         self.last = Step(-1 - self._delay, None, None, 0.0, [])
+        with tagger.reading():  # Its one-off preparation should not delay the first word.
+            pass
 
     def push(self, word: str) -> Step:
         """Read one more word."""
