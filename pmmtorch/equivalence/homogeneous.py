@@ -64,24 +64,37 @@ def _homogeneous_moves(start: Tensor, transitions: Tensor, end: Tensor, mean_len
     With `M = exp(transitions)`, `g = (I - sM)⁻¹ exp(end)` sums all the ways to finish from each tag, and
     `q(j|i) = s M(i,j) g_j / g_i`. The mean length grows with `s`, so bisection finds it.
     """
-    size = len(start)
+    size, first = len(start), start.softmax(0)
     transitions, end = transitions - transitions.max(), end - end.max()
-    matrix = transitions.exp()
-    radius = float(torch.linalg.eigvals(matrix).abs().max()) or 1.0
-    first, identity = start.softmax(0), torch.eye(size, dtype=matrix.dtype)
-    low, high = 0.0, 1 / radius
-    for _ in range(32):
-        scale = (low + high) / 2
-        factors = torch.linalg.lu_factor(identity - scale * matrix)
-        finishes = torch.linalg.lu_solve(*factors, end.exp().unsqueeze(1))
-        length = first @ torch.linalg.lu_solve(*factors, finishes) / (first @ finishes)
-        low, high = (scale, high) if length < mean_length else (low, scale)
-    log_g = finishes[:, 0].log()
+    low, high = -50.0, 300.0  # Bounds on log s. The lower one is always a solution.
+    for _ in range(48):
+        middle = (low + high) / 2
+        walks = _all_walks((transitions + middle).exp())
+        finishes = walks @ end.exp()
+        is_short = first @ walks @ finishes < mean_length * (first @ finishes)
+        low, high = (middle, high) if is_short else (low, middle)
+    log_g = (_all_walks((transitions + low).exp()) @ end.exp()).log()
     moves = start.new_full((size + 1, size + 1), -math.inf)
-    moves[:-1, :-1] = math.log(scale) + transitions + log_g - log_g[:, None]
+    moves[:-1, :-1] = low + transitions + log_g - log_g[:, None]
     moves[:-1, -1], moves[-1, :-1] = end - log_g, (start + log_g).log_softmax(0)
-    if not moves.logsumexp(1).abs().max() < 1e-6:
+    if not moves.logsumexp(1).abs().max() < 1e-9:
         raise ValueError(
             "cannot solve for an HMM: the transition scores are not finite, or too far apart for float64"
         )
     return moves
+
+
+def _all_walks(matrix: Tensor) -> Tensor:
+    """`I + M + M² + ...` for a non-negative `M`, or NaN if that diverges.
+
+    Eliminating one tag at a time only adds positive terms, so even the smallest entries keep their relative
+    precision. A library solver's pivoting loses them, and their logarithms are needed.
+    """
+    walks = matrix.clone()
+    for tag in range(len(walks)):
+        loop = float(walks[tag, tag])
+        if not loop < 1:
+            return walks.fill_(math.nan)
+        walks.addr_(walks[:, tag] / (1 - loop), walks[tag].clone())
+    walks.diagonal().add_(1)
+    return walks

@@ -114,6 +114,17 @@ def test_the_hmm_on_known_words_sums_to_one_over_all_lengths():
     assert twin.surprise([["a", "unseen"]]).item() == math.inf
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_the_hmm_is_found_for_transition_scores_that_are_far_apart(seed):
+    source = make("crf", window(0, 0)).double()
+    torch.manual_seed(seed)
+    for table in (source.head.transitions, source.head.start, source.head.end):
+        nn.init.normal_(table.weight, std=30)
+    chain = source.to_generative(known_words_only=True).chain(TEXT[:1])
+    assert (chain.transitions.exp().sum(1) + chain.end[0].exp()).tolist() == pytest.approx([1] * 4, abs=1e-9)
+    torch.testing.assert_close(chain.marginals(), source.chain(TEXT[:1]).marginals(), rtol=0, atol=1e-9)
+
+
 def test_the_open_hmm_leaves_unseen_words_no_more_than_their_share():
     source = make("crf", window(0, 0)).double()
     twin = source.to_generative()
