@@ -109,9 +109,10 @@ class Head(nn.Module):
         return blank(features, live), live, None
 
     def _check_features(self, features: Tensor | None) -> Tensor:
-        if features is None or features.dim() != 3 or self.input_size not in (None, features.shape[2]):
+        width = self.input_size
+        if features is None or features.dim() != 3 or (width is not None and features.shape[2] != width):
             got = None if features is None else list(features.shape)
-            raise ValueError(f"features must have shape [B,T,{self.input_size or 'K'}], got {got}")
+            raise ValueError(f"features must have shape [B,T,{width or 'K'}], got {got}")
         return features
 
     def _emission_network(self, network: nn.Module | None) -> nn.Module:

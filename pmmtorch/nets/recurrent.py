@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
-from pmmtorch.nets.layers import State, take, without_autocast
+from pmmtorch.nets.layers import State, Table, take, without_autocast
+
+
+def _unpack(flat: Tensor, input_size: int, hidden_size: int) -> list[Tensor]:
+    """The two weights and two biases of `nn.LSTM`, as views of one vector in the order that cuDNN wants."""
+    gates = 4 * hidden_size
+    reads, recurs, *biases = flat.split_with_sizes([gates * input_size, gates * hidden_size, gates, gates])
+    return [reads.view(gates, input_size), recurs.view(gates, hidden_size), *biases]
 
 
 def _lstm(tensors: list[Tensor]) -> list[Tensor]:
-    """Inputs, hidden state, cell state and four weights to outputs, hidden state and cell state."""
-    inputs, hidden, cell, *weights = tensors
+    """Inputs, hidden state, cell state and weights to outputs, hidden state and cell state."""
+    inputs, hidden, cell, flat = tensors
+    weights = _unpack(flat, inputs.shape[2], hidden.shape[1])
     state, training = (hidden[None], cell[None]), torch.is_grad_enabled()
     outputs, hidden, cell = torch.lstm(inputs, state, weights, True, 1, 0.0, training, False, True)
     return [outputs, hidden[0], cell[0]]
@@ -55,23 +61,24 @@ class Recurrent(nn.Module):
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         super().__init__()
-        self.hidden_size = hidden_size
-        self.lstm = nn.LSTM(input_size, hidden_size, batch_first=True)
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.lstm = Table(4 * hidden_size * (input_size + hidden_size + 2))  # torch.compile refuses nn.LSTM.
+        nn.init.uniform_(self.lstm.weight, -(hidden_size**-0.5), hidden_size**-0.5)
 
     def forward(self, inputs: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        lstm: Any = self.lstm
-        weights = (lstm.weight_ih_l0, lstm.weight_hh_l0, lstm.bias_ih_l0, lstm.bias_hh_l0)
-        inputs = inputs.to(weights[0].dtype)
+        flat = self.lstm.weight
+        inputs = inputs.to(flat.dtype)
         if state is None:
             state = (inputs.new_zeros(inputs.shape[0], self.hidden_size),) * 2
         if inputs.numel() == 0:
             return inputs.new_zeros(*inputs.shape[:2], self.hidden_size), state
         with without_autocast(inputs):
             if inputs.shape[1] == 1:  # One cell costs far less than setting up the fused layer.
+                weights = _unpack(flat, self.input_size, self.hidden_size)
                 state = torch.lstm_cell(inputs.squeeze(1), state, *weights)
                 return state[0].unsqueeze(1), state
             run = _opaque_lstm if torch.compiler.is_dynamo_compiling() else _lstm
-            outputs, *after = run([inputs, *state, *weights])
+            outputs, *after = run([inputs, *state, flat])
         return outputs, tuple(after)
 
 

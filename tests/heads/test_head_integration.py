@@ -7,6 +7,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import pmmtorch
+from pmmtorch.nets.recurrent import Recurrent
 
 
 def make_batch(head, batch, length):
@@ -75,6 +76,13 @@ def test_a_training_step_never_waits_for_the_host(case):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_close(found, expected)
+
+
+def test_the_recurrent_layer_is_an_lstm(device):
+    ours, peer = Recurrent(3, 4).to(device).double(), nn.LSTM(3, 4, batch_first=True).to(device).double()
+    ours.lstm.weight.data = nn.utils.parameters_to_vector(peer.parameters()).detach()
+    inputs = torch.randn(2, 5, 3, dtype=torch.float64, device=device)
+    assert_close(ours(inputs)[0], peer(inputs)[0])
 
 
 class Loss(nn.Module):
