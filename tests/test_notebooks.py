@@ -1,0 +1,32 @@
+"""Every notebook runs from top to bottom, and so do the examples on the pages about heads and streams."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs(path, tmp_path):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    notebook = nbclient.NotebookClient(nbformat.read(path, 4), timeout=600).execute(cwd=str(tmp_path))
+    assert any(cell.get("outputs") for cell in notebook.cells)
+
+
+def run_examples(page):
+    examples = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+    assert examples
+    exec(compile("\n".join(examples), page, "exec"), {"__name__": "examples"})
+
+
+def test_heads_page():
+    run_examples("heads.md")
+
+
+def test_migration_page():
+    pytest.importorskip("torchcrf")
+    run_examples("migration.md")
