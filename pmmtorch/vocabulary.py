@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
@@ -104,7 +104,7 @@ class Vocabulary:
     forms: dict[str, int]  # each word as written, with its token count: the word law of a converted model
     num_sentences: int
 
-    NUM_AFFIXES = 9
+    NUM_AFFIXES = 10
     WIDTH = 14
     COLUMNS = 2 + NUM_AFFIXES + WIDTH
 
@@ -120,19 +120,30 @@ class Vocabulary:
         return cls(
             words=words,
             counts=[counts[word] for word in words],
-            affixes=_commonest(Counter(a for form in forms for a in cls._affixes_of(form)), at_least=3),
+            affixes=_commonest(
+                Counter(a for form in forms for a in cls._affixes_of(form, forms)), at_least=3
+            ),
             characters=_commonest(Counter(c for form in forms for c in form), at_least=2),
             forms=dict(forms.most_common()),
             num_sentences=sum(1 for sentence in sentences if len(sentence)),
         )
 
     @staticmethod
-    def _affixes_of(word: str) -> Iterator[str]:
+    def _affixes_of(word: str, forms: dict[str, int]) -> list[str]:
+        """Prefixes, suffixes, and other clues that are looked up in the same table."""
         lower = word.lower()
-        case = _case(word, casings(lower))
-        yield from (f"c{case}", f"l{case}{min(len(word), 9)}", f"p{pattern(lower)}")
-        yield from (f"<{size}{lower[:size]}" for size in (2, 3))
-        yield from (f">{size}{lower[-size:]}" for size in (1, 2, 3, 4))
+        variants = casings(lower)
+        case = _case(word, variants)
+        # How common the word is in its other cases tells a name from a word that is merely capitalised.
+        others = [0 if form is None or form == word else forms.get(form, 0) for form in variants[:UPPER]]
+        return [
+            f"c{case}",
+            f"o{case}{[(count > 0) + (count > 2) + (count > 15) for count in others]}",
+            f"l{case}{min(len(word), 9)}",
+            f"p{pattern(lower)}",
+            *[f"<{size}{lower[:size]}" for size in (2, 3)],
+            *[f">{size}{lower[-size:]}" for size in (1, 2, 3, 4)],
+        ]
 
     def describe(self, word: str) -> list[int]:
         """Word id, its count, NUM_AFFIXES affix ids, and WIDTH character ids (both ends of a long word)."""
@@ -142,7 +153,7 @@ class Vocabulary:
         return [
             index,
             self.counts[index - 1] if index else 0,
-            *[self._affixes.get(affix, 0) for affix in self._affixes_of(word)],
+            *[self._affixes.get(affix, 0) for affix in self._affixes_of(word, self.forms)],
             *[self._characters.get(letter, 1) for letter in letters],
             *[0] * (self.WIDTH - len(letters)),
         ]

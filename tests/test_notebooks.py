@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import pmmtorch
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -30,3 +32,10 @@ def test_heads_page():
 def test_migration_page():
     pytest.importorskip("torchcrf")
     run_examples("migration.md")
+
+
+def test_streaming_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tagger = pmmtorch.Tagger.build([["Ada", "lived", "in", "Paris"]], [["B-PER", "O", "O", "B-LOC"]], "pmm")
+    tagger.save("runs/pmm/model")
+    run_examples("streaming.md")

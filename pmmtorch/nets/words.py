@@ -81,7 +81,7 @@ class WordModel(BuiltInModel):
     suffix_law: Tensor  # [suffixes, K], log q(suffix | tag)
     stem_law: Tensor  # [bigrams, K], log q(character | previous character, tag)
 
-    def __init__(self, lexicon: Lexicon, context_words: int = 4000, spelling_prior: float = 500.0) -> None:
+    def __init__(self, lexicon: Lexicon, context_words: int = 1000, spelling_prior: float = 500.0) -> None:
         super().__init__()
         self.lexicon, self.context_words, self.spelling_prior = lexicon, context_words, spelling_prior
         self.tagged_words: dict[tuple[str, str], int] = {}
@@ -94,8 +94,8 @@ class WordModel(BuiltInModel):
         *,
         frequent_words: int = 500,
         suffixes: int = 3000,
-        passages: int = 200,
-        context_words: int = 4000,
+        passages: int = 100,
+        context_words: int = 1000,
         spelling_prior: float = 500.0,
     ) -> WordModel:
         """Collect the vocabulary and its counts. A word without a tag (`None`) counts equally for every tag.
