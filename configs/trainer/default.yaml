@@ -8,6 +8,7 @@ max_epochs: null        # the planned epochs; null plans default_epochs, or more
 default_epochs: 8
 min_steps: 1000
 patience: 4             # stop after this many epochs without a better dev score; the best epoch is kept
+threads: 1              # PyTorch's CPU threads; more help only on idle cores, and on busy ones cost dearly
 
 # These, and any key added as +trainer.KEY=VALUE, go to Lightning's Trainer.
 accelerator: cpu

@@ -22,6 +22,7 @@ class Recipe:
     default_epochs: int
     min_steps: int
     patience: int
+    threads: int
     lightning: dict[str, Any]
 
     @classmethod
@@ -31,7 +32,7 @@ class Recipe:
         return cls(**{key: trainer.get(key) for key in own}, lightning=rest)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
-        counts = {"batch_size": 1, "default_epochs": 1, "min_steps": 0, "patience": 1}
+        counts = {"batch_size": 1, "default_epochs": 1, "min_steps": 0, "patience": 1, "threads": 1}
         for name, least in (counts if self.max_epochs is None else counts | {"max_epochs": 1}).items():
             require_number(f"trainer.{name}", getattr(self, name), least, whole=True)
         for name in ("learning_rate", "warmup", "weight_decay"):

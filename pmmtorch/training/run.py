@@ -61,6 +61,8 @@ class Run:
         check(config, corpus)
         self.config, self.corpus = config, corpus
         self.objective, self.weight = config["objective"]["name"], float(config["objective"]["weight"])
+        self.recipe = Recipe.from_config(config["trainer"])
+        torch.set_num_threads(self.recipe.threads)
         self.sentences, self.tags = self.training_set()
 
         torch.manual_seed(config["seed"])
@@ -92,15 +94,15 @@ class Run:
     def fit(self, title: str) -> dict[str, Any]:
         """Train and measure the tagger. Returns the run's row of results."""
         torch.manual_seed(self.config["seed"])
-        recipe, lengths = Recipe.from_config(self.config["trainer"]), list(map(len, self.sentences))
-        batches = loop.Batches(lengths, self.collator(), recipe.batch_size, self.config["seed"])
+        lengths = list(map(len, self.sentences))
+        batches = loop.Batches(lengths, self.collator(), self.recipe.batch_size, self.config["seed"])
         dev_sentences, dev_tags = self.corpus.lists("dev")
         metric = main_score(self.corpus.scheme)
 
         def dev_score() -> float:
             return score(dev_tags, self.tagger.predict(dev_sentences), self.corpus.scheme)[metric]
 
-        training = loop.Training(self.tagger, self.loss, dev_score, recipe, batches)
+        training = loop.Training(self.tagger, self.loss, dev_score, self.recipe, batches)
         loop.fit(training, title, f"dev {metric}")
         seconds = training.history[-1]["seconds"]
         return {
