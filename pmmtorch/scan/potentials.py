@@ -10,6 +10,16 @@ UNKNOWN = -100
 """The tag of a position that is masked, or whose tag is not known."""
 
 
+def row_stride(edge: Tensor | None) -> int:
+    """K for start or end scores [B,K], and 0 when rows share them."""
+    return 0 if edge is None or edge.dim() == 1 else edge.shape[1]
+
+
+def _previous(live: Tensor) -> Tensor:
+    index = torch.arange(live.shape[1], device=live.device).where(live, -1)
+    return torch.nn.functional.pad(index, (1, 0), value=-1)[:, :-1].cummax(1).values
+
+
 class Potentials(NamedTuple):
     """Log-potentials of one floating dtype, on one device, with shapes already checked.
 
@@ -75,20 +85,11 @@ class Potentials(NamedTuple):
 
     def previous(self) -> Tensor:
         """The index [B,T] of the last live position before each position, or -1."""
-        live = self.live()
-        index = torch.arange(live.shape[1], device=live.device).where(live, -1)
-        return torch.nn.functional.pad(index, (1, 0), value=-1)[:, :-1].cummax(1).values
+        return _previous(self.live())
 
     def following(self) -> Tensor:
         """The index [B,T] of the first live position after each position, or T."""
-        live = self.live()
-        index = torch.arange(live.shape[1], device=live.device).where(live, live.shape[1])
-        return (
-            torch.nn.functional.pad(index, (0, 1), value=live.shape[1])[:, 1:]
-            .flip(1)
-            .cummin(1)
-            .values.flip(1)
-        )
+        return self.emissions.shape[1] - 1 - _previous(self.live().flip(1)).flip(1)
 
     def reversed(self) -> "Potentials":
         """The same chain read from its end."""

@@ -9,8 +9,7 @@ INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 CUDA = ["triton", "triton-chunked"] if torch.cuda.is_available() or INTERPRETING else []
 
 
-@pytest.fixture(params=["torch", "numba", *CUDA])
-def backend(request, monkeypatch):
+def choose(request, monkeypatch):
     """Runs the test on one back end, and gives the device for its tensors."""
     if request.param == "torch":
         monkeypatch.setattr(backends, "kernels", lambda p: None)
@@ -23,3 +22,7 @@ def backend(request, monkeypatch):
     if INTERPRETING:
         monkeypatch.setattr(backends, "kernels", lambda p: cuda if p.emissions.numel() else None)
     return torch.device("cpu" if INTERPRETING else "cuda")
+
+
+backend = pytest.fixture(choose, params=["torch", "numba", *CUDA], name="backend")
+kernel = pytest.fixture(choose, params=["numba", *CUDA], name="kernel")

@@ -21,7 +21,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..potentials import Potentials
+from ..potentials import Potentials, row_stride
 from .simd import at, claim, pointer
 
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "_nrt": False}
@@ -83,11 +83,6 @@ def run(
 def address(tensor: Tensor | None) -> int:
     """A tensor's address, or null."""
     return 0 if tensor is None else tensor.data_ptr()
-
-
-def row_stride(edge: Tensor | None) -> int:
-    """K for start or end scores [B,K], and 0 when rows share them."""
-    return 0 if edge is None or edge.dim() == 1 else edge.shape[1]
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
