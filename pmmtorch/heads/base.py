@@ -97,7 +97,11 @@ class Head(nn.Module):
     def _chain(self, features: Tensor | None, mask: Tensor | None, observations: Any, tags: Any) -> Chain:
         features, live, observations = self._check_inputs(features, mask, observations, tags)
         emissions, transitions, start, state = self.potentials(features, live, observations)
-        return Chain(emissions, transitions, start, self.end_scores(state), live, self.legal(emissions))
+        end = self.end_scores(state)
+        if not torch.is_grad_enabled():  # Parameters would record a graph in a query made later.
+            transitions = transitions.detach()
+            start, end = (None if scores is None else scores.detach() for scores in (start, end))
+        return Chain(emissions, transitions, start, end, live, self.legal(emissions))
 
     def _check_inputs(
         self, features: Tensor | None, mask: Tensor | None, observations: Any, tags: Tensor | None

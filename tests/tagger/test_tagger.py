@@ -23,6 +23,7 @@ def test_a_sentence_is_tagged_as_it_would_be_alone(case, device):
     tagger = make_tagger(case).to(device, torch.float64)
     sentences = [text(6), [], text(1), ["\u200b", "\xa0", "", "İß", "x" * 5000], text(3, seed=2)]
     marginals = tagger.chain(sentences).marginals()
+    assert not marginals.requires_grad
     for row, (sentence, tags) in enumerate(zip(sentences, tagger.predict(sentences), strict=True)):
         assert len(tags) == len(sentence)
         assert tags == tagger.labels.decode(tagger.chain([sentence]).viterbi())[0]
