@@ -10,7 +10,7 @@ min_steps: 1000
 patience: 4             # stop after this many epochs without a better dev score; the best epoch is kept
 threads: 1              # PyTorch's CPU threads; more help only on idle cores, and on busy ones cost dearly
 
-# These, and any key added as +trainer.KEY=VALUE, go to Lightning's Trainer.
+# These, and any other trainer.KEY=VALUE, go to Lightning's Trainer.
 accelerator: cpu
 devices: 1
 gradient_clip_val: 1.0

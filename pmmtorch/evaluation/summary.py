@@ -38,7 +38,7 @@ class Model:
     def objective(self) -> str:
         if source := self.first.get("converted_from"):
             return f"converted from {head_title(source)}"
-        weight = f", λ = {self.first['generative_weight']:g}" if self.first["objective"] == "hybrid" else ""
+        weight = f", λ={self.first['generative_weight']:g}" if self.first["objective"] == "hybrid" else ""
         return f"{self.first['objective']}{weight}"
 
     @property

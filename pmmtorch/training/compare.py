@@ -68,7 +68,7 @@ def prepare(settings: Settings, config: Config) -> Callable[[], None]:
 def _compare(config: Config, runs: list[tuple[str, Config]], corpus: Corpus) -> None:
     """Write `results.json` after each run, a folder for each under `runs/`, and at the end `report.html`."""
     rows: list[dict[str, Any]] = []
-    with folder.claim(config) as output:
+    with folder.claim(_shared(config, [one for _, one in runs])) as output:
         for number, (head, one) in enumerate(runs, 1):
             current = run.Run(one, corpus)
             row = current.execute(f"{number}/{len(runs)} {head}, {one['objective']['name']}")
@@ -77,6 +77,20 @@ def _compare(config: Config, runs: list[tuple[str, Config]], corpus: Corpus) -> 
                 rows.append(_twin(current, rows[-1], corpus, output))
             folder.write_json(output / "results.json", {"corpus": corpus.describe(), "runs": rows})
     run.finish(output, corpus, rows)
+
+
+def _shared(config: Config, runs: list[Config]) -> Config:
+    """The comparison's settings, without those that each head brings: as overrides, they would bind all."""
+    shared = {key: value for key, value in config.items() if key not in (*_LISTS, "encoder", "trainer")}
+    for group in ("head", "encoder", "trainer"):
+        shared[group] = {
+            key: value
+            for key, value in runs[0][group].items()
+            if all(one[group].get(key) == value for one in runs) and (group, key) != ("head", "name")
+        }
+    if all(one["objective"]["name"] != "hybrid" for one in runs):
+        del shared["generative_weight"]
+    return shared
 
 
 def _twin(source: run.Run, row: dict[str, Any], corpus: Corpus, output: Path) -> dict[str, Any]:

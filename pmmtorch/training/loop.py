@@ -106,7 +106,8 @@ class Training(pl.LightningModule):
             self.trainer.should_stop = True
 
     def on_train_end(self) -> None:
-        self.model.load_state_dict(self.best_state)
+        if self.history:
+            self.model.load_state_dict(self.best_state)
 
     def _stop_unless_finite(self, *tensors: Tensor) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
@@ -116,7 +117,7 @@ class Training(pl.LightningModule):
 def make_trainer(recipe: Recipe, **options: Any) -> pl.Trainer:
     """Lightning's trainer for a recipe. Raises ValueError for options or a device that it cannot use."""
     if unknown := set(recipe.lightning) - set(inspect.signature(pl.Trainer).parameters):
-        raise ValueError(f"unknown option 'trainer.{min(unknown)}'")
+        raise ValueError(f"unknown option 'trainer.{min(unknown)}'; --show prints the options in force")
     off = ("logger", "enable_checkpointing", "enable_model_summary", "enable_progress_bar")
     options = dict.fromkeys(off, False) | recipe.lightning | options
     try:
@@ -149,4 +150,6 @@ def fit(training: Training, title: str, score_name: str) -> None:
             f"training stopped in epoch {len(training.history) + 1}: {error}. "
             "A lower trainer.learning_rate usually cures a NaN"
         ) from error
+    if not training.history:
+        raise ValueError("the trainer's limits on time or steps left no room for a single step")
     training.to(device).eval()

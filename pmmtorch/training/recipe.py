@@ -37,8 +37,9 @@ class Recipe:
             require_number(f"trainer.{name}", getattr(self, name), least, whole=True)
         for name in ("learning_rate", "warmup", "weight_decay"):
             require_number(f"trainer.{name}", getattr(self, name), 0)
-        if not isinstance(self.betas, list) or [type(beta) for beta in self.betas] != [float, float]:
-            raise ValueError(f"trainer.betas must be two numbers such as [0.9,0.99], got {self.betas!r}")
+        betas = self.betas if isinstance(self.betas, list) else []
+        if len(betas) != 2 or not all(isinstance(beta, float) and 0 <= beta < 1 for beta in betas):
+            raise ValueError(f"trainer.betas must be two fractions such as [0.9,0.99], got {self.betas!r}")
 
     def plan(self, steps_per_epoch: int) -> tuple[int, int]:
         """The planned epochs and the patience. A small corpus gets more of both, to reach `min_steps`."""

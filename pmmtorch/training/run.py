@@ -46,11 +46,16 @@ def check(config: Config, corpus: Corpus) -> None:
         require_number("the training size", config["train_size"], 1, whole=True)
         if config["train_size"] > (available := len(corpus.splits["train"])):
             raise ValueError(f"cannot train on {config['train_size']:,} sentences: there are {available:,}")
+    if config["encoder"]["name"] == "none" and (unused := set(config["encoder"]) - {"name"}):
+        raise ValueError(
+            f"encoder.{min(unused)} is set, but this head has no encoder: choose one with encoder="
+        )
     loop.make_trainer(Recipe.from_config(config["trainer"]))
 
 
 def check_weight_is_used(settings: Settings, config: Config) -> None:
-    if "generative_weight" in settings.overridden() and config["objective"]["name"] != "hybrid":
+    used = config["objective"]["weight"] == config["generative_weight"]
+    if not used and "generative_weight" in settings.overridden():
         raise ValueError("generative_weight is the hybrid objective's weight: add objective=hybrid")
 
 
@@ -119,9 +124,10 @@ class Run:
         }
 
     def resolved_config(self) -> Config:
-        """The run's settings, with the model's own defaults written out."""
+        """The run's settings, with the model's defaults written out, and λ under `objective` alone."""
         built = self.tagger.config
-        return self.config | {"head": built["head"], "encoder": built["encoder"] or {"name": "none"}}
+        kept = {key: value for key, value in self.config.items() if key != "generative_weight"}
+        return kept | {"head": built["head"], "encoder": built["encoder"] or {"name": "none"}}
 
     def execute(self, title: str) -> dict[str, Any]:
         """Train, and write the config, `model/` and `metrics.json` to `output_dir`. Returns the run's row."""

@@ -45,8 +45,7 @@ class Settings:
     def resolve(self, *more: str) -> Config:
         """The finished settings as plain containers."""
         primary, overrides = self._sources()
-        expanded = [part for override in [*overrides, *more] for part in _expand_data_file(override)]
-        chosen = {_key(override): override for override in map(_escape, expanded)}
+        chosen = {_key(override): override for override in map(_escape, [*overrides, *more])}
         config = _compose(self.folder, primary, list(chosen.values()))
 
         if unknown := sorted(set(config) - set(known := _compose(None, _store(self.job), [])), key=str):
@@ -78,17 +77,17 @@ class Settings:
         """The primary config's name, and every override."""
         content = _load(self.file) if self.file else {}
         if "defaults" in content:
-            return _store("file", content), list(self.overrides)
+            return _store("file", content), _choose_files(list(self.overrides))
         replaced = {_key(override) for override in self.overrides} & set(_GROUPS)
         kept = {key: value for key, value in content.items() if key not in replaced}
-        return _store(self.job), [*_as_overrides(kept), *self.overrides]
+        return _store(self.job), _choose_files([*_as_overrides(kept), *self.overrides])
 
 
 def _load(path: Path) -> Config:
     try:
         content: Any = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))
-    except (UnicodeDecodeError, YAMLError) as error:
-        raise ValueError(f"{path} is not YAML in UTF-8: {error}") from error
+    except (UnicodeDecodeError, YAMLError, AssertionError) as error:  # OmegaConf asserts on a bare number
+        raise ValueError(f"{path} is not a YAML mapping in UTF-8: {error}") from error
     if not isinstance(content, dict) or not isinstance(content.get("defaults", []), list):
         raise ValueError(f"{path} must map options to values, and `defaults`, if it is there, to a list")
     return content
@@ -127,18 +126,27 @@ def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _expand_data_file(override: str) -> list[str]:
-    """`data=my.conll` is short for `data=files data.train=my.conll`."""
-    key, _, value = override.partition("=")
-    return ["data=files", f"data.train={value}"] if key == "data" and Path(value).suffix else [override]
+def _choose_files(overrides: list[str]) -> list[str]:
+    """`data=my.conll`, and `data.train=my.conll` alone, are short for `data=files data.train=my.conll`."""
+    values = {_key(override): override.partition("=")[2] for override in overrides}
+    if "data" not in values:
+        return ["data=files", *overrides] if "data.train" in values else overrides
+    path = Path(values["data"])
+    if not set(values["data"]) & set("./\\"):  # a group's name
+        return overrides
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder: name its files with data.train=, data.dev= and data.test=")
+    return [*overrides, "data=files", f"data.train={values['data']}"]
 
 
 def _escape(override: str, sweeping: bool = False) -> str:
-    """Quote a path, which may hold anything, and let a model's options through to the model's own check."""
+    """Quote a path, which may hold anything, and let through options that the model or trainer checks."""
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise ValueError(f"expected OPTION=VALUE, got {override!r}")
-    if key.startswith(("head.", "encoder.")):
+    if _key(override).startswith(("hydra.", "hydra/")):
+        raise ValueError(f"Hydra's own settings, such as {key}, are not used; output_dir= names the folder")
+    if key.startswith(("head.", "encoder.", "trainer.")):
         return f"++{override}"
     if key not in _PATHS or value == "null" or value.startswith(("'", '"')):
         return override

@@ -55,7 +55,7 @@ def same_weights(first, second):
 @pytest.fixture(scope="module")
 def teacher(tmp_path_factory):
     output = tmp_path_factory.mktemp("runs") / "lr=1 (é)"
-    run(output, "train", "trainer.max_epochs=5")
+    run(output, "train")
     return output
 
 
@@ -122,7 +122,10 @@ def test_own_files_and_their_text_stays_text(tmp_path):
         ("train epochs=3", "unknown option 'epochs'"),
         ("train +epochs=3", "unknown option 'epochs'"),
         ("train trainer.lr=3", "unknown option 'trainer.lr'"),
-        ("train +trainer.lr=3", "unknown option 'trainer.lr'"),
+        ("train trainer.betas=[0.9,2.0]", "trainer.betas must be"),
+        ("train hydra.run.dir=a", "output_dir="),
+        ("train data=./..", "is a folder"),
+        ("train head=pmm encoder.hidden_size=5", "no encoder"),
         ("train head.size=3", "size"),
         ("train head=lstm", "causal_crf"),
         ("train head=crf,pmm", "--multirun"),
@@ -216,6 +219,13 @@ def test_seeds_and_sizes_and_a_run_repeats_under_train(tmp_path):
     last = tmp_path / "a" / rows[-1]["folder"]
     run(tmp_path / "b", "train", "--config", str(last / "config.yaml"))
     assert same_weights(last, tmp_path / "b")
+
+
+def test_a_comparison_repeats_from_its_config(comparison, tmp_path):
+    output, _ = comparison
+    again = run(tmp_path, "compare", "--config", str(output / "config.yaml"), "heads=[memm,hmm]")
+    assert len(again["runs"]) == 3
+    assert all(same_weights(output / row["folder"], tmp_path / row["folder"]) for row in again["runs"])
 
 
 def test_convert(comparison, teacher, tmp_path, capsys):

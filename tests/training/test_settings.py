@@ -26,7 +26,7 @@ def test_every_shipped_choice_composes(path):
     "path", ["lr=0.1/a (1).conll", "données/été.txt", "a,b", "it's [x]", "007", r"C:\my data\a.conll"]
 )
 def test_a_path_needs_no_quotes(path):
-    config = resolve("data=files", f"data.train={path}", f"output_dir={path}")
+    config = resolve(f"data.train={path}", f"output_dir={path}")
     assert config["data"]["train"] == config["output_dir"] == path
     assert resolve(f"data={path}.conll")["data"]["train"] == f"{path}.conll"
 
