@@ -31,7 +31,14 @@ def random_scores(seed, B=3, T=5, K=3, scale=1.0, forbid=0.0, per_position=None,
         if per_position:
             transitions[~mask | (mask.cumsum(1) == 1)] = torch.nan
     start, end = ((scores(B, K) if coin() else scores(K)) if coin(0.8) else None for _ in range(2))
-    return dict(emissions=emissions, transitions=transitions, start=start, end=end, mask=mask, legal=legal)
+    return {
+        "emissions": emissions,
+        "transitions": transitions,
+        "start": start,
+        "end": end,
+        "mask": mask,
+        "legal": legal,
+    }
 
 
 def leaves(scores, device="cpu", dtype=None):

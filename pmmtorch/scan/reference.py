@@ -75,7 +75,8 @@ def sweep(p: Potentials, costs: Tensor | None = None, maximum: bool = False) -> 
         started = started | here
     last = alpha + end.where(started, 0)
     total = total[:, 0] + (last.amax(1) if maximum else _log_sum(last, 1)[0])
-    total = total.where(started[:, 0], p.emissions[:, :0].sum((1, 2)))  # 0, and still part of the graph
+    zero = sum(x.flatten()[:0].sum() for x in p[:4] if x is not None)  # gives every score a gradient
+    total = total.where(started[:, 0], 0) + zero
     return _stack(messages, p), total, total.new_empty(0) if costs is None else _stack(expected, p)
 
 

@@ -1,6 +1,6 @@
 """Time pmmtorch beside its peers, after checking that the answers agree. Needs the `bench` extra.
 
-python scripts/benchmark_scan [--device cuda] [--shapes held-out] [--work loss viterbi] [--output results.json]
+python scripts/benchmark_scan [--device cuda] [--shapes held-out] [--work loss viterbi] [--output FILE]
 """
 
 import argparse
@@ -44,6 +44,7 @@ def median_ms(call: Call, device: str, seconds: float) -> float:
 
 def measure(case: Case, device: str, seconds: float) -> dict[str, Any]:
     ours = timed(case.ours, device)[1]
+    ours_ms = median_ms(case.ours, device, seconds)
     peers: dict[str, float | None] = {}
     for name, call in case.peers.items():
         try:
@@ -56,7 +57,7 @@ def measure(case: Case, device: str, seconds: float) -> dict[str, Any]:
         case.check(ours, theirs)
         del theirs
         peers[name] = 1e3 * first if first > 2 else median_ms(call, device, seconds)
-    return {"ours_ms": median_ms(case.ours, device, seconds), "peers_ms": peers}
+    return {"ours_ms": ours_ms, "peers_ms": peers}
 
 
 def matmul_gflops(device: str) -> float:

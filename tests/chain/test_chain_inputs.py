@@ -24,9 +24,12 @@ QUERIES = {
 
 def scores(device, B=3, T=4, K=3, per_position=False):
     torch.manual_seed(0)
-    shapes = dict(
-        emissions=(B, T, K), transitions=(B, T, K, K) if per_position else (K, K), start=(B, K), end=(B, K)
-    )
+    shapes = {
+        "emissions": (B, T, K),
+        "transitions": (B, T, K, K) if per_position else (K, K),
+        "start": (B, K),
+        "end": (B, K),
+    }
     return {name: torch.randn(shape, device=device) for name, shape in shapes.items()}
 
 

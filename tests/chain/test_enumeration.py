@@ -7,7 +7,9 @@ from enumeration import Enumerated, leaves, random_scores
 from pmmtorch.chain import Chain
 
 CASES = [
-    pytest.param(dict(seed=seed + 10 * i, scale=scale, forbid=forbid, dtype=dtype), id=f"{name}-{seed}")
+    pytest.param(
+        {"seed": seed + 10 * i, "scale": scale, "forbid": forbid, "dtype": dtype}, id=f"{name}-{seed}"
+    )
     for i, (name, scale, forbid, dtype) in enumerate(
         [
             ("plain", 2.0, 0.0, torch.float32),
@@ -111,7 +113,7 @@ def test_best_paths(backend, case):
 
 @pytest.mark.parametrize("case", CASES[::2])
 def test_samples_follow_the_law(backend, case):
-    """By Bernstein's inequality, a right sampler fails one of these seeded cases with probability under 1e-4."""
+    """By Bernstein's inequality, a right sampler fails any of these cases with probability under 1e-4."""
     scores, count = random_scores(T=4, **case), 20_000
     table = Enumerated(**scores)
     torch.manual_seed(0)

@@ -113,7 +113,8 @@ import resource
 def queries(B):
     chain = Chain(torch.randn(B, 4, 400, requires_grad=True), torch.randn(400, 400, requires_grad=True))
     chain.loss(chain.viterbi()).backward(), chain.topk(2), chain.sample()
-    (chain.marginals().square().sum() + chain.filtered().sum() + (chain.entropy() + chain.kl(chain)).sum()).backward()
+    for query in (chain.marginals, chain.filtered, chain.entropy, lambda: chain.kl(chain)):
+        query().square().sum().backward()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
 print(-queries(1) + queries(600))
 """

@@ -38,7 +38,7 @@ def adjoint(p: Potentials, costs: Tensor | None, messages: Tensor, *cotangents: 
 def _fused(
     p: Potentials, tags: Tensor | None, goal: Goal, weights: Tensor | None, training: bool
 ) -> tuple[Tensor, Gradients] | None:
-    """The goal's value and, when `training`, its gradients for these row weights. None if the kernel declines."""
+    """The goal's value and, when `training`, its gradients for these row weights; None if declined."""
     emissions = p.emissions
     (B, T, K), dtype, reduction = emissions.shape, emissions.dtype, goal.reduction
     scale = 1 / B if reduction == "mean" else 1

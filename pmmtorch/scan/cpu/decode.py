@@ -2,7 +2,6 @@
 
 from collections import namedtuple
 from math import inf
-from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -24,7 +23,7 @@ from .tables import (
     transpose,
 )
 
-Room: Any = namedtuple("Room", "live matrix transposed tops start end scores alpha")  # type: ignore[name-match]
+Room = namedtuple("Room", "live matrix transposed tops start end scores alpha")
 
 
 def room_needed(T: int, K: int) -> int:
@@ -85,7 +84,7 @@ def _trace(job: Job, room: Room, length: int, forced: Pointer, uniform: Pointer,
             else:
                 for v in range(P - width(uniform), -1, -width(uniform)):
                     found = bits(load(room.scores, v) >= top)
-                    tag = v + trailing_zeros(found) if found else tag
+                    tag = v + trailing_zeros(found) if found else tag  # type: ignore[call-arg]
                 tag = min(tag, job.K - 1)
         path[position] = tag
 
@@ -111,7 +110,7 @@ def best(job: Job, part: int) -> None:
                     if job.per_position
                     else valid_moves
                 )
-                max_plus(at(alpha, -P), 1, room.matrix, K, P, alpha)
+                max_plus(at(alpha, -P), room.matrix, K, P, alpha)
             top, message = nothing, alpha if n else room.start
             for v in range(0, P, width(totals)):
                 emission = read(at(job.emissions, position * K), v, K, nothing)

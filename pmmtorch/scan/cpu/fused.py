@@ -34,6 +34,7 @@ from .simd import (
     write,
 )
 from .tables import (
+    add_outer,
     clear_masked,
     emit,
     fill,
@@ -52,10 +53,10 @@ from .tables import (
 # Per live position: `incoming` is the weight that arrives at each tag, `alpha` that times the emission.
 # `counts` [K+2,P] gathers the gradients of shared transitions, start and end; `pairs` [K,P] the part of the
 # first that has yet to be multiplied by `matrix`. Both are float64.
-Room: Any = namedtuple(  # type: ignore[name-match]
+Room = namedtuple(
     "Room", "live counts pairs matrix transposed tops start end finish scores gamma spare incoming alpha"
 )
-Outputs: Any = namedtuple("Outputs", "emissions transitions start end")  # type: ignore[name-match]
+Outputs = namedtuple("Outputs", "emissions transitions start end")
 
 FREE, CLAMPED, SCALE, PER_TOKEN, VALUE, DECLINED = range(6)
 """The entries of the `numbers` block. The last two are results."""
@@ -66,14 +67,14 @@ _BLOCK = 256
 
 def room_needed(T: int, K: int, itemsize: int) -> int:
     """The float64 vectors of scratch that `_room` lays out."""
-    return 2 * K + 3 + (2 * K + 2 * T + 8) * itemsize // 8
+    return 2 * K + 6 + (2 * K + 2 * T + 8) * itemsize // 8
 
 
 @inline
 def _room(job: Job, part: int) -> Room:
     live, counts = scratch(job, part)
     K, P = job.K, padded(job, job.emissions)
-    matrix = pointer(at(counts, (2 * K + 3) * P), job.emissions)
+    matrix = pointer(at(counts, (2 * K + 6) * P), job.emissions)
     v = at(matrix, 2 * K * P)
     return Room(
         live, counts, at(counts, (K + 3) * P), matrix, at(matrix, K * P), v, at(v, P), at(v, 2 * P),
@@ -100,8 +101,11 @@ def _only_unreachable(job: Job, room: Room, n: int) -> bool:
 
 
 @routine
-def _forward(job: Job, room: Room, length: int, tags: Pointer) -> float:
-    """A row's log-partition, clamped to `tags` if given; NaN to decline."""
+def _forward(job: Job, room: Room, length: int, tags: Pointer, kept: Pointer) -> float:
+    """A row's log-partition, clamped to `tags` if given; NaN to decline.
+
+    Per-position weights are left in `kept`, if given: the gradient's memory, until `_backward` needs them.
+    """
     K, P, lanes = job.K, padded(job, room.alpha), width(room.alpha)
     nothing, one = splat(room.alpha, -inf), splat(room.alpha, 1)
     log_scale, scale, inverse = 0.0, 1.0, one
@@ -117,9 +121,11 @@ def _forward(job: Job, room: Room, length: int, tags: Pointer) -> float:
         if n:
             if job.per_position:
                 read_moves(job, position, room.matrix, room.tops, True)
+                for i in range(K if given(kept) else 0):
+                    emit(at(kept, (position * K + i) * K), at(room.matrix, i * P), K)
             if job.per_position or n == 1:
                 tops, level = room.tops, peak(room.tops, P)
-            sum_product(at(alpha, -P), 1, room.matrix, K, P, incoming)
+            sum_product(at(alpha, -P), room.matrix, K, P, incoming)
         source = at(job.emissions, position * K)
         if given(tags) and tags[position] != UNKNOWN:
             fill(room.spare, K, -inf)
@@ -191,27 +197,29 @@ def _backward(job: Job, room: Room, length: int, weight: float, out: Outputs, ad
         if n == 0:
             _add(at(room.counts, K * P), room.spare, P)
         elif job.per_position:
-            read_moves(job, position, room.matrix, room.tops, True)
+            target = at(out.transitions, position * K * K)
+            if add:
+                read_moves(job, position, room.matrix, room.tops, True)
+            else:  # copied first: a read that overlaps the row just written would stall
+                for v in range(0, P, lanes):
+                    for i in range(K):
+                        store(room.matrix, i * P + v, read(at(target, i * K), v, K, zero))
             for i in range(K):
                 mass = zero
                 for v in range(0, P, lanes):
                     pair = load(room.matrix, i * P + v) * load(ratio, v) * before[i]
-                    _put(at(out.transitions, (position * K + i) * K), v, K, pair * weight, add)
+                    _put(at(target, i * K), v, K, pair * weight, add)
                     mass = mass + pair
                 gamma[i] = total(mass)
         else:
-            sum_product(shares, 1, room.transposed, K, P, gamma)
+            sum_product(shares, room.transposed, K, P, gamma)
             for v in range(0, P, lanes):
                 store(gamma, v, load(gamma, v) * (load(before, v) * inverse))
     if job.per_position or not given(out.transitions):
         return
-    wide = splat(room.pairs, 0)
     for n in range(1, length, _BLOCK):
-        ratios, count = at(room.incoming, n * P), min(_BLOCK, length - n)
-        for i in range(K):
-            sum_product(at(room.alpha, (n - 1) * P + i), P, ratios, count, P, room.spare)
-            for v in range(0, P, width(room.pairs)):
-                store(room.pairs, i * P + v, load(room.pairs, i * P + v) + load(room.spare, v, wide) * weight)
+        alphas, ratios = at(room.alpha, (n - 1) * P), at(room.incoming, n * P)
+        add_outer(alphas, ratios, min(_BLOCK, length - n), K, P, weight, room.pairs)
 
 
 @routine
@@ -259,7 +267,7 @@ def _row(job: Job, room: Room, b: int, tags: Pointer, numbers: Pointer, weight: 
             fill(at(out.transitions, room.live[0] * K * K), K * K if length else 0, 0.0)
     if length == 0:
         return 0.0
-    free = clamped = _forward(job, room, length, pointer(0, tags))
+    free = clamped = _forward(job, room, length, pointer(0, tags), out.transitions)
     if not abs(free) < inf:
         return np.nan
     if given(out.emissions):
@@ -267,7 +275,7 @@ def _row(job: Job, room: Room, b: int, tags: Pointer, numbers: Pointer, weight: 
     if given(tags):
         clamped, known = _gold_score(job, room, length, tags)
         if not known:
-            clamped = _forward(job, room, length, tags)
+            clamped = _forward(job, room, length, tags, pointer(0, out.transitions))
         if not abs(clamped) < inf:
             return np.nan
         if given(out.emissions) and known:
@@ -282,7 +290,7 @@ def _gather(job: Job, numbers: Pointer, out: Outputs) -> None:
     """Add up the parts in a fixed order, so that the result does not depend on which finished last."""
     K, P, room = job.K, padded(job, job.emissions), _room(job, 0)
     for part in range(1, job.parts):
-        _add(room.counts, scratch(job, part)[1], (2 * K + 3) * P)
+        _add(room.counts, scratch(job, part)[1], (2 * K + 6) * P)
     numbers[VALUE] = room.counts[(K + 2) * P]
     if given(out.transitions) and not job.per_position:
         wide = splat(room.counts, 0)
@@ -309,14 +317,14 @@ def _count_live(job: Job) -> int:
 
 @routine
 def likelihood(job: Job, part: int) -> None:
-    """Extras: numbers, tags, row values, row weights, and the four gradients. All but the first may be null."""
+    """Extras: numbers, tags, row values, row weights, and four gradients. All but the first may be null."""
     x, K, P, real = job.extra, job.K, padded(job, job.emissions), job.emissions
     numbers, tags = pointer(x[0], np.float64), pointer(x[1], np.int64)
     values, weights = pointer(x[2], real), pointer(x[3], real)
     out = Outputs(pointer(x[4], real), pointer(x[5], real), pointer(x[6], real), pointer(x[7], real))
     scale = numbers[SCALE] / max(_count_live(job), 1) if numbers[PER_TOKEN] else numbers[SCALE]
     room = _room(job, part)
-    fill(room.counts, (2 * K + 3) * P, 0.0)
+    fill(room.counts, (2 * K + 6) * P, 0.0)
     if not job.per_position:
         read_moves(job, 0, room.matrix, room.tops, True)
         if given(out.emissions):

@@ -24,12 +24,12 @@ from torch import Tensor
 from ..potentials import Potentials, row_stride
 from .simd import at, claim, pointer
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "_nrt": False}
-routine: Any = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)
-inline: Any = numba.njit(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+_OPTIONS: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+routine: Any = numba.njit(**_OPTIONS)
+inline: Any = numba.njit(forceinline=True, **_OPTIONS)
 
 Pointer = Any
-Job: Any = namedtuple(  # type: ignore[name-match]
+Job = namedtuple(
     "Job",
     "counters parts B T K emissions transitions per_position start start_stride end end_stride mask legal "
     "scratch scratch_stride extra",
@@ -60,7 +60,7 @@ def scratch(job: Job, part: int) -> tuple[Pointer, Pointer]:
 def run(
     kernel: Callable[[Job, int], None], p: Potentials, vectors: int, *extra: int, passes: int = 1
 ) -> None:
-    """Run `kernel` on contiguous scores, with `vectors` padded float64 tag vectors of scratch for each part."""
+    """Run `kernel` on contiguous scores, giving each part `vectors` padded float64 vectors of scratch."""
     emissions, transitions, start, end, mask, legal = p
     B, T, K = emissions.shape
     padded = (K + 15) & -16
@@ -109,7 +109,7 @@ def _compiled(kernel: Any, dtype: torch.dtype) -> Any:
     named.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(source).hexdigest()[:12]}"
     signature = numba.void(numba.types.CPointer(numba.float32 if dtype == torch.float32 else numba.float64))
     try:
-        function = numba.cfunc(signature, cache=True, error_model="numpy")(named)
+        function: Any = numba.cfunc(signature, cache=True, error_model="numpy")(named)
     except (RuntimeError, OSError):  # nowhere to write the cache
         function = numba.cfunc(signature, error_model="numpy")(named)
     function.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(function.address)
@@ -117,7 +117,7 @@ def _compiled(kernel: Any, dtype: torch.dtype) -> Any:
 
 
 def _find_parallel() -> Any:
-    """OpenMP's entry point in the runtime that torch uses. A pool of our own would fight torch's for cores."""
+    """The entry point of torch's OpenMP runtime. A pool of our own would fight torch's for cores."""
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     if parallel is not None:
         parallel.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)

@@ -6,7 +6,6 @@ it has its column redone from the logarithms.
 
 from collections import namedtuple
 from math import inf, log
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from .tables import (
     sum_product,
 )
 
-Room: Any = namedtuple(  # type: ignore[name-match]
+Room = namedtuple(
     "Room",
     "live matrix costly pair_grads cost_grads tops start end alpha weights incoming message expected column "
     "grad ratio cost_ratio",
@@ -114,9 +113,9 @@ def _redo(job: Job, room: Room, position: int, j: int, shift: float, costs: Poin
 def _advance(job: Job, room: Room, position: int, costs: Pointer) -> bool:
     """Set `incoming` and `expected` from `weights`. Returns whether some column must be redone."""
     K, P = job.K, padded(job, room.alpha)
-    sum_product(room.weights, 1, room.matrix, K, P, room.incoming)
+    sum_product(room.weights, room.matrix, K, P, room.incoming)
     if given(costs):
-        sum_product(room.weights, 1, room.costly, K, P, room.expected)
+        sum_product(room.weights, room.costly, K, P, room.expected)
     tiny = 0
     for v in range(0, P, width(costs)):
         incoming = load(room.incoming, v)
@@ -170,7 +169,8 @@ def sweep(job: Job, part: int) -> None:
 def _step_back(job: Job, room: Room, position: int, shift: float, costs: Pointer, cost_grad: Pointer) -> None:
     """From `message`, the cotangent of a position's message, set `grad` to that of the `alpha` before it.
 
-    With w(i|j) the law of j's predecessor, the move (i, j) gets w·(message_j + cost_grad_j·(cost - expected_j)).
+    With w(i|j) the law of j's predecessor, the move (i, j) gets
+    w·(message_j + cost_grad_j·(cost - expected_j)).
     """
     K, P, zero = job.K, padded(job, costs), splat(costs, 0)
     tiny = _advance(job, room, position, costs)

@@ -7,14 +7,15 @@ supports arithmetic and comparisons, with another vector or a scalar. Results ke
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 _REGISTER_BITS = 512 if "+avx512f" in _FEATURES else 256
 _I32 = ir.IntType(32)
 _CONTRACT = ("contract",)
@@ -200,7 +201,7 @@ def splat(context: Any, builder: Any, signature: Any, base: Any, value: Any) -> 
     return _as_vector(context, builder, value, signature.args[1], signature.return_type)
 
 
-@intrinsic(prefer_literal=True)
+@cast(Any, intrinsic)(prefer_literal=True)
 def repeat(typing: Any, vector: Any, times: Any) -> Any:
     """A vector repeated a constant number of times."""
     lanes = list(range(vector.lanes)) * times.literal_value
@@ -219,6 +220,12 @@ def _convert(builder: Any, vector: Any, element: Any) -> Any:
     return resize(vector, ir.VectorType(element, vector.type.count))
 
 
+@_instruction(lambda vector: Vector(types.float64, vector.lanes))
+def widen(context: Any, builder: Any, signature: Any, vector: Any) -> Any:
+    """The same lanes in float64."""
+    return _convert(builder, vector, ir.DoubleType())
+
+
 @_instruction(lambda base, offset, like=None: like or Vector(base.dtype, _lanes(base)))
 def load(context: Any, builder: Any, signature: Any, base: Any, offset: Any, like: Any = None) -> Any:
     """One register from `base[offset:]`, or a vector with the length and dtype of `like`."""
@@ -230,6 +237,12 @@ def load(context: Any, builder: Any, signature: Any, base: Any, offset: Any, lik
 def store(context: Any, builder: Any, signature: Any, base: Any, offset: Any, vector: Any) -> None:
     """Write a vector to `base[offset:]`."""
     builder.store(vector, _place(builder, base, offset, vector.type.count), align=1)
+
+
+@_instruction(lambda base, offset: types.none)
+def prefetch(context: Any, builder: Any, signature: Any, base: Any, offset: Any) -> None:
+    """Start bringing `base[offset]` into the second-level cache. Any address is safe."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(base, [offset]), _I32(0), _I32(2), _I32(1))
 
 
 def _masked(builder: Any, base: Any, offset: Any, stop: Any, lanes: int) -> tuple[str, Any, Any]:

@@ -20,6 +20,7 @@ from .simd import (
     load,
     maximum,
     pointer,
+    prefetch,
     read,
     read_flags,
     repeat,
@@ -27,6 +28,7 @@ from .simd import (
     store,
     total,
     where,
+    widen,
     width,
     write,
 )
@@ -150,6 +152,7 @@ def read_moves(job: Job, position: int, matrix: Pointer, tops: Pointer, as_weigh
             top = where(top != -inf, top, 0)
             for i in range(K):
                 store(matrix, i * P + v, exp(load(matrix, i * P + v) - top))
+                prefetch(source, K * K + v * K + i * width(matrix))  # the next position, in order
     return bits(flaws != 0) == 0
 
 
@@ -163,36 +166,57 @@ def transpose(job: Job, matrix: Pointer, target: Pointer) -> None:
 
 
 def _product(plus: Callable[..., Any], times: Callable[..., Any], zero: float) -> Any:
-    """A semiring's `out[:P] = Σ_i x[i·stride] · matrix[i, :P]`, summed in up to eight registers."""
+    """A semiring's `out[:P] = Σ_i x[i] · matrix[i, :P]`, summed in up to eight registers."""
 
     @inline
-    def columns(
-        empty: Any, x: Pointer, stride: int, matrix: Pointer, rows: int, P: int, out: Pointer
-    ) -> None:
+    def columns(empty: Any, x: Pointer, matrix: Pointer, rows: int, P: int, out: Pointer) -> None:
         even = odd = empty
         for pair in range(rows >> 1):
             i = 2 * pair
-            even = plus(even, times(x[i * stride], load(matrix, i * P, empty)))
-            odd = plus(odd, times(x[(i + 1) * stride], load(matrix, (i + 1) * P, empty)))
+            even = plus(even, times(x[i], load(matrix, i * P, empty)))
+            odd = plus(odd, times(x[i + 1], load(matrix, (i + 1) * P, empty)))
         if rows & 1:
-            odd = plus(odd, times(x[(rows - 1) * stride], load(matrix, (rows - 1) * P, empty)))
+            odd = plus(odd, times(x[rows - 1], load(matrix, (rows - 1) * P, empty)))
         store(out, 0, plus(even, odd))
 
     @routine
-    def product(x: Pointer, stride: int, matrix: Pointer, rows: int, P: int, out: Pointer) -> None:
+    def product(x: Pointer, matrix: Pointer, rows: int, P: int, out: Pointer) -> None:
         empty, lanes, v = splat(matrix, zero), width(matrix), 0
         while P - v >= 4 * lanes:
-            columns(repeat(empty, 4), x, stride, at(matrix, v), rows, P, at(out, v))
+            columns(repeat(empty, 4), x, at(matrix, v), rows, P, at(out, v))
             v += 4 * lanes
-        if P - v == lanes:
-            columns(empty, x, stride, at(matrix, v), rows, P, at(out, v))
-        elif P - v == 2 * lanes:
-            columns(repeat(empty, 2), x, stride, at(matrix, v), rows, P, at(out, v))
-        elif P - v == 3 * lanes:
-            columns(repeat(empty, 3), x, stride, at(matrix, v), rows, P, at(out, v))
+        if P - v >= 2 * lanes:
+            columns(repeat(empty, 2), x, at(matrix, v), rows, P, at(out, v))
+            v += 2 * lanes
+        if P - v:
+            columns(empty, x, at(matrix, v), rows, P, at(out, v))
 
     return product
 
 
 sum_product = _product(operator.add, operator.mul, 0.0)
 max_plus = _product(maximum, operator.add, -inf)
+
+
+@inline
+def _outer_tile(
+    zero: Any, left: Pointer, right: Pointer, count: int, P: int, weight: float, out: Pointer
+) -> None:
+    a = b = c = d = zero
+    for n in range(count):
+        x, row = at(left, n * P), load(right, n * P, zero)
+        a, b, c, d = a + x[0] * row, b + x[1] * row, c + x[2] * row, d + x[3] * row
+    for i, sums in enumerate((widen(a), widen(b), widen(c), widen(d))):
+        store(out, i * P, load(out, i * P, sums) + sums * weight)
+
+
+@routine
+def add_outer(left: Pointer, right: Pointer, count: int, K: int, P: int, weight: float, out: Pointer) -> None:
+    """Add `weight · leftᵀ right`, of two [count,P] arrays, to the float64 `out`, four rows at a time."""
+    zero, lanes = splat(left, 0), width(left)
+    for v in range(0, P, 2 * lanes):
+        for i in range(0, K, 4):
+            if P - v > lanes:
+                _outer_tile(repeat(zero, 2), at(left, i), at(right, v), count, P, weight, at(out, i * P + v))
+            else:
+                _outer_tile(zero, at(left, i), at(right, v), count, P, weight, at(out, i * P + v))

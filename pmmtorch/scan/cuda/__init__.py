@@ -1,4 +1,4 @@
-"""The Triton back end: allocates each primitive's results and launches its kernels. It never waits for them."""
+"""The Triton back end: allocates each primitive's results and launches its kernels, without waiting."""
 
 import struct
 from functools import cache
@@ -37,8 +37,9 @@ def _launch(
     lanes, columns, tile_warps = _tiling(K, options.get("MAXIMUM") or p.emissions.dtype == torch.float64)
     with torch.cuda.device_of(p.emissions):
         kernel[grid](
-            *p, *args, START_STRIDE=row_stride(p.start), END_STRIDE=row_stride(p.end), K=K, BK=lanes, BJ=columns,
-            PER_POSITION=p.transitions.dim() == 4, num_warps=warps or tile_warps, num_stages=1, **options,
+            *p, *args, START_STRIDE=row_stride(p.start), END_STRIDE=row_stride(p.end), K=K, BK=lanes,
+            BJ=columns, PER_POSITION=p.transitions.dim() == 4, num_warps=warps or tile_warps, num_stages=1,
+            **options,
         )  # fmt: skip
 
 
@@ -113,8 +114,8 @@ def likelihood(p: Potentials, tags: Tensor | None, goal: Goal, training: bool) -
         edges = [torch.zeros_like(x) if x is not None and x.dim() == 2 else None for x in (p.start, p.end)]
         stride = cotangent.stride(0) if cotangent.dim() else 0
         _launch(
-            fused.gradients, (parts, blocks), p, tags, messages, table, cotangent, singles, pairs, *edges, sums,
-            B, T, span, stride, free_bits, clamped_weight,
+            fused.gradients, (parts, blocks), p, tags, messages, table, cotangent, singles, pairs, *edges,
+            sums, B, T, span, stride, free_bits, clamped_weight,
         )  # fmt: skip
         sums = sums.sum(0)
         for i, scores in enumerate((p.start, p.end)):

@@ -11,13 +11,16 @@ _BLOCK = tl.constexpr(4096)
 
 
 @triton.jit
-def _from_bits(bits):
+def _from_bits(bits: tl.tensor) -> tl.tensor:
     """Triton would round a float argument to float32, so weights arrive as their bits."""
     return bits.to(tl.int64).to(tl.float64, bitcast=True)
 
 
 @triton.jit(do_not_specialize=["B", "T", "free_bits"])
-def evaluate(table, mask, value, B, T, free_bits, KIND: tl.constexpr, REDUCTION: tl.constexpr):
+def evaluate(
+    table: tl.tensor, mask: tl.tensor, value: tl.tensor, B: tl.tensor, T: tl.tensor, free_bits: tl.tensor,
+    KIND: tl.constexpr, REDUCTION: tl.constexpr,
+) -> None:  # fmt: skip
     """`Goal.rows` and `Goal.reduce`, in one program.
 
     `table` [4,B] holds the free and clamped log-partitions. It receives each row's value, and its share of
@@ -54,7 +57,10 @@ def evaluate(table, mask, value, B, T, free_bits, KIND: tl.constexpr, REDUCTION:
 
 
 @triton.jit
-def _alpha(emissions, tags, forward, position, j, K: tl.constexpr, CLAMP: tl.constexpr):
+def _alpha(
+    emissions: tl.tensor, tags: tl.tensor, forward: tl.tensor, position: tl.tensor, j: tl.tensor,
+    K: tl.constexpr, CLAMP: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     emission = clamped(
         vector(emissions, position, j, K), tag_at(tags if CLAMP else None, position, True), j, K
     )
@@ -63,11 +69,13 @@ def _alpha(emissions, tags, forward, position, j, K: tl.constexpr, CLAMP: tl.con
 
 @triton.jit(do_not_specialize=["B", "T", "span", "stride", "free_bits"])
 def gradients(
-    emissions, transitions, start, end, mask, legal, tags, messages, table, cotangent,
-    d_emissions, d_transitions, d_start, d_end, sums, B, T, span, stride, free_bits, CLAMPED_WEIGHT: tl.constexpr,
-    START_STRIDE: tl.constexpr, END_STRIDE: tl.constexpr, K: tl.constexpr, BK: tl.constexpr, BJ: tl.constexpr,
-    PER_POSITION: tl.constexpr,
-):  # fmt: skip
+    emissions: tl.tensor, transitions: tl.tensor, start: tl.tensor, end: tl.tensor, mask: tl.tensor,
+    legal: tl.tensor, tags: tl.tensor, messages: tl.tensor, table: tl.tensor, cotangent: tl.tensor,
+    d_emissions: tl.tensor, d_transitions: tl.tensor, d_start: tl.tensor, d_end: tl.tensor, sums: tl.tensor,
+    B: tl.tensor, T: tl.tensor, span: tl.tensor, stride: tl.tensor, free_bits: tl.tensor,
+    CLAMPED_WEIGHT: tl.constexpr, START_STRIDE: tl.constexpr, END_STRIDE: tl.constexpr, K: tl.constexpr,
+    BK: tl.constexpr, BJ: tl.constexpr, PER_POSITION: tl.constexpr,
+) -> None:  # fmt: skip
     """Weighted marginals of the free and the clamped chain. The grid is (span of positions, block of tags).
 
     Each program leaves its part of the shared gradients in `sums`: start, end, then the rows of transitions.

@@ -1,4 +1,4 @@
-"""The sequential Triton kernels: the sweep, its adjoint and the backtrace. A program walks one row or chunk."""
+"""The sequential Triton kernels: the sweep, its adjoint and the backtrace. A program walks a row or chunk."""
 
 import triton
 import triton.language as tl
@@ -21,24 +21,16 @@ from .tiles import (
 
 
 @triton.jit
-def _no_nan(scores):
+def _no_nan(scores: tl.tensor) -> tl.tensor:
     """NaN as +inf, which a max does not drop."""
     return tl.where(scores < INF, scores, INF)
 
 
 @triton.jit
 def _reduce(
-    alpha,
-    tile,
-    costs,
-    expected,
-    position,
-    i,
-    j,
-    K: tl.constexpr,
-    PER_POSITION: tl.constexpr,
-    MAXIMUM: tl.constexpr,
-):
+    alpha: tl.tensor, tile: tl.tensor, costs: tl.tensor, expected: tl.tensor, position: tl.tensor,
+    i: tl.tensor, j: tl.tensor, K: tl.constexpr, PER_POSITION: tl.constexpr, MAXIMUM: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """The message into a tile's columns. Stores their expected costs, if there are costs."""
     if MAXIMUM:
         message = tl.max(_no_nan(alpha[:, None] + tile), 0)
@@ -55,10 +47,10 @@ def _reduce(
 
 @triton.jit
 def _step(
-    alpha, shared, transitions, legal, costs, expected, position,
-    K: tl.constexpr, BK: tl.constexpr, BJ: tl.constexpr, PER_POSITION: tl.constexpr, MAXIMUM: tl.constexpr,
-    REVERSE: tl.constexpr,
-):  # fmt: skip
+    alpha: tl.tensor, shared: tl.tensor, transitions: tl.tensor, legal: tl.tensor, costs: tl.tensor,
+    expected: tl.tensor, position: tl.tensor, K: tl.constexpr, BK: tl.constexpr, BJ: tl.constexpr,
+    PER_POSITION: tl.constexpr, MAXIMUM: tl.constexpr, REVERSE: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
     """The message that follows `alpha`, less a shift that keeps it near 0; and that shift."""
     i = tl.arange(0, BK)
     shift = or_zero(tl.max(alpha.to(shared.dtype), 0)).to(tl.float64)
@@ -78,8 +70,9 @@ def _step(
 
 @triton.jit
 def _tile(
-    transitions, legal, position, i, j, K: tl.constexpr, PER_POSITION: tl.constexpr, REVERSE: tl.constexpr
-):
+    transitions: tl.tensor, legal: tl.tensor, position: tl.tensor, i: tl.tensor, j: tl.tensor,
+    K: tl.constexpr, PER_POSITION: tl.constexpr, REVERSE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     if REVERSE:
         tile = moves(transitions, legal, position, j[None, :], i[:, None], K, PER_POSITION)
     else:
@@ -89,10 +82,12 @@ def _tile(
 
 @triton.jit
 def _walk(
-    alpha, start, emissions, transitions, mask, legal, tags, costs, messages, expected, row, first, low, high, T,
-    K: tl.constexpr, BK: tl.constexpr, BJ: tl.constexpr, PER_POSITION: tl.constexpr, MAXIMUM: tl.constexpr,
+    alpha: tl.tensor, start: tl.tensor, emissions: tl.tensor, transitions: tl.tensor, mask: tl.tensor,
+    legal: tl.tensor, tags: tl.tensor, costs: tl.tensor, messages: tl.tensor, expected: tl.tensor,
+    row: tl.tensor, first: tl.tensor, low: tl.tensor, high: tl.tensor, T: tl.tensor, K: tl.constexpr,
+    BK: tl.constexpr, BJ: tl.constexpr, PER_POSITION: tl.constexpr, MAXIMUM: tl.constexpr,
     REVERSE: tl.constexpr,
-):  # fmt: skip
+) -> tl.tuple:  # fmt: skip
     """Carry `alpha` over positions low..high, storing each message. Returns it, and the sum of its shifts."""
     j, clamp = tl.arange(0, BK), tl.program_id(1) == 1
     shared = _tile(transitions, legal, row, j, tl.arange(0, BJ), K, PER_POSITION, REVERSE)
@@ -113,8 +108,8 @@ def _walk(
             message = alpha if REVERSE else start
             if moved:
                 carried, shift = _step(
-                    alpha + emission if REVERSE else alpha, shared, transitions, legal, costs, expected, position,
-                    K, BK, BJ, PER_POSITION, MAXIMUM, REVERSE,
+                    alpha + emission if REVERSE else alpha, shared, transitions, legal, costs, expected,
+                    position, K, BK, BJ, PER_POSITION, MAXIMUM, REVERSE,
                 )  # fmt: skip
                 total += shift
                 if REVERSE:
@@ -132,10 +127,12 @@ def _walk(
 
 @triton.jit(do_not_specialize=["B", "T", "chunk"])
 def sweep(
-    emissions, transitions, start, end, mask, legal, tags, costs, messages, totals, expected, transfers, borders,
-    B, T, chunk, START_STRIDE: tl.constexpr, END_STRIDE: tl.constexpr, K: tl.constexpr, BK: tl.constexpr,
+    emissions: tl.tensor, transitions: tl.tensor, start: tl.tensor, end: tl.tensor, mask: tl.tensor,
+    legal: tl.tensor, tags: tl.tensor, costs: tl.tensor, messages: tl.tensor, totals: tl.tensor,
+    expected: tl.tensor, transfers: tl.tensor, borders: tl.tensor, B: tl.tensor, T: tl.tensor,
+    chunk: tl.tensor, START_STRIDE: tl.constexpr, END_STRIDE: tl.constexpr, K: tl.constexpr, BK: tl.constexpr,
     BJ: tl.constexpr, PER_POSITION: tl.constexpr, MAXIMUM: tl.constexpr, BOTH_WAYS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """The grid is (row and chunk, free or clamped chain, direction); messages are [direction,chain,B,T,K].
 
     With `transfers`, the last axis is instead the tag that enters a chunk, and only the scores that leave it
@@ -182,7 +179,10 @@ def sweep(
 
 
 @triton.jit
-def _accumulate(target, values, position, i, j, K: tl.constexpr, PER_POSITION: tl.constexpr):
+def _accumulate(
+    target: tl.tensor, values: tl.tensor, position: tl.tensor, i: tl.tensor, j: tl.tensor, K: tl.constexpr,
+    PER_POSITION: tl.constexpr,
+) -> None:  # fmt: skip
     cells, inside = i[:, None] * K + j[None, :], (i[:, None] < K) & (j[None, :] < K)
     if PER_POSITION:
         tl.store(target + position * (K * K) + cells, values, mask=inside)
@@ -192,10 +192,12 @@ def _accumulate(target, values, position, i, j, K: tl.constexpr, PER_POSITION: t
 
 @triton.jit(do_not_specialize=["T"])
 def adjoint(
-    emissions, transitions, start, end, mask, legal, costs, messages, d_messages, d_totals, d_expected,
-    d_costs, d_emissions, d_transitions, d_start, d_end, T, START_STRIDE: tl.constexpr, END_STRIDE: tl.constexpr,
+    emissions: tl.tensor, transitions: tl.tensor, start: tl.tensor, end: tl.tensor, mask: tl.tensor,
+    legal: tl.tensor, costs: tl.tensor, messages: tl.tensor, d_messages: tl.tensor, d_totals: tl.tensor,
+    d_expected: tl.tensor, d_costs: tl.tensor, d_emissions: tl.tensor, d_transitions: tl.tensor,
+    d_start: tl.tensor, d_end: tl.tensor, T: tl.tensor, START_STRIDE: tl.constexpr, END_STRIDE: tl.constexpr,
     K: tl.constexpr, BK: tl.constexpr, BJ: tl.constexpr, PER_POSITION: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """The float64 sweep's adjoint, into gradients that hold zeros.
 
     With w(i|j) the law of j's predecessor, the move (i, j) gets w·(d_message + d_expected·(cost - expected)).
@@ -237,9 +239,11 @@ def adjoint(
 
 @triton.jit(do_not_specialize=["B", "T"])
 def backtrace(
-    alphas, transitions, start, end, mask, legal, forced, uniform, paths, B, T, START_STRIDE: tl.constexpr,
-    END_STRIDE: tl.constexpr, K: tl.constexpr, BK: tl.constexpr, BJ: tl.constexpr, PER_POSITION: tl.constexpr,
-):  # fmt: skip
+    alphas: tl.tensor, transitions: tl.tensor, start: tl.tensor, end: tl.tensor, mask: tl.tensor,
+    legal: tl.tensor, forced: tl.tensor, uniform: tl.tensor, paths: tl.tensor, B: tl.tensor, T: tl.tensor,
+    START_STRIDE: tl.constexpr, END_STRIDE: tl.constexpr, K: tl.constexpr, BK: tl.constexpr, BJ: tl.constexpr,
+    PER_POSITION: tl.constexpr,
+) -> None:  # fmt: skip
     """One program for each path of each row."""
     path, i = tl.program_id(0).to(tl.int64), tl.arange(0, BK)
     b = path % B

@@ -14,7 +14,7 @@ INF = tl.constexpr(float("inf"))
 
 
 @triton.jit
-def is_live(mask, row, t, T):
+def is_live(mask: tl.tensor, row: tl.tensor, t: tl.tensor, T: tl.tensor) -> tl.tensor:
     """Whether t is a live position of the row that starts at `row`."""
     live = (t >= 0) & (t < T)
     if mask is not None:
@@ -23,7 +23,7 @@ def is_live(mask, row, t, T):
 
 
 @triton.jit
-def next_live(mask, row, t, T, step: tl.constexpr):
+def next_live(mask: tl.tensor, row: tl.tensor, t: tl.tensor, T: tl.tensor, step: tl.constexpr) -> tl.tensor:
     """The nearest live position after t (step 1) or before it (step -1); T or -1 if there is none."""
     t += step
     if mask is not None:
@@ -33,13 +33,13 @@ def next_live(mask, row, t, T, step: tl.constexpr):
 
 
 @triton.jit
-def vector(source, position, j, K: tl.constexpr):
+def vector(source: tl.tensor, position: tl.tensor, j: tl.tensor, K: tl.constexpr) -> tl.tensor:
     """Lanes `j` of a position's scores."""
     return tl.load(source + position * K + j, mask=j < K, other=-INF)
 
 
 @triton.jit
-def tag_at(tags, position, clamp):
+def tag_at(tags: tl.tensor, position: tl.tensor, clamp: tl.tensor) -> tl.tensor:
     """A position's tag in the clamped chain; unknown in the free one."""
     tag = tl.full([], UNKNOWN, tl.int64)
     if tags is not None:
@@ -48,14 +48,16 @@ def tag_at(tags, position, clamp):
 
 
 @triton.jit
-def clamped(emission, tag, j, K: tl.constexpr):
+def clamped(emission: tl.tensor, tag: tl.tensor, j: tl.tensor, K: tl.constexpr) -> tl.tensor:
     """Emissions in float64, with -inf for all but a known tag, and NaN for a tag out of range."""
     emission = tl.where((tag == UNKNOWN) | (j == tag), emission, -INF)
     return tl.where((tag == UNKNOWN) | ((tag >= 0) & (tag < K)), emission, float("nan")).to(tl.float64)
 
 
 @triton.jit
-def edge(scores, legal, offset, j, K: tl.constexpr, END: tl.constexpr):
+def edge(
+    scores: tl.tensor, legal: tl.tensor, offset: tl.tensor, j: tl.tensor, K: tl.constexpr, END: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """Start or end scores in float64."""
     values = tl.where(j < K, 0.0, -INF).to(tl.float64)
     if scores is not None:
@@ -67,7 +69,10 @@ def edge(scores, legal, offset, j, K: tl.constexpr, END: tl.constexpr):
 
 
 @triton.jit
-def moves(transitions, legal, position, i, j, K: tl.constexpr, PER_POSITION: tl.constexpr):
+def moves(
+    transitions: tl.tensor, legal: tl.tensor, position: tl.tensor, i: tl.tensor, j: tl.tensor,
+    K: tl.constexpr, PER_POSITION: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """The scores of the moves from `i` into `j`, which broadcast against each other."""
     inside = (i < K) & (j < K)
     if PER_POSITION:
@@ -79,13 +84,13 @@ def moves(transitions, legal, position, i, j, K: tl.constexpr, PER_POSITION: tl.
 
 
 @triton.jit
-def or_zero(top):
+def or_zero(top: tl.tensor) -> tl.tensor:
     """A max that is safe to subtract."""
     return tl.where(top == -INF, 0.0, top)
 
 
 @triton.jit
-def soften(scores):
+def soften(scores: tl.tensor) -> tl.tuple:
     """exp(scores - max) of a vector, the max, and the sum of the former."""
     top = or_zero(tl.max(scores, 0))
     weights = tl.exp(scores - top)
@@ -93,13 +98,13 @@ def soften(scores):
 
 
 @triton.jit
-def inverse(mass):
+def inverse(mass: tl.tensor) -> tl.tensor:
     """1 / mass, and 0 for 0."""
     return tl.where(mass == 0, 0.0, 1 / mass)
 
 
 @triton.jit
-def weigh(alpha, tile):
+def weigh(alpha: tl.tensor, tile: tl.tensor) -> tl.tuple:
     """exp(alpha_i + tile_ij - top_j), each column's top, and each column's sum.
 
     A float32 sum rounds away the small differences that matter once a tag trails by thousands of nats, so
