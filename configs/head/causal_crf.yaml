@@ -6,3 +6,7 @@ defaults:
 head:
   name: crf
   transitions: neural
+
+trainer:
+  default_epochs: 12
+  patience: 6

@@ -5,3 +5,7 @@ defaults:
 
 head:
   name: crf
+
+trainer:
+  default_epochs: 18
+  patience: 10

@@ -5,3 +5,7 @@ defaults:
 
 head:
   name: memm
+
+trainer:
+  default_epochs: 12
+  patience: 6

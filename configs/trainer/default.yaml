@@ -1,9 +1,9 @@
 name: default
 batch_size: 32          # sentences on average: batches hold equally many words
-learning_rate: 3.0e-3   # AdamW's peak: a linear warm-up, then a linear decay to 0 at the last planned epoch
+learning_rate: 5.0e-3   # AdamW's peak: a linear warm-up, then a linear decay to 0 at the last planned epoch
 warmup: 0.05            # as a share of the planned steps
 betas: [0.9, 0.99]
-weight_decay: 0.01
+weight_decay: 0.1
 max_epochs: null        # the planned epochs; null plans default_epochs, or more if min_steps needs them
 default_epochs: 8
 min_steps: 1000

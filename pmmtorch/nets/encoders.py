@@ -118,8 +118,8 @@ class LSTMEncoder(Encoder):
         hidden_size: int = 192,
         num_layers: int = 1,
         embedding_size: int = 64,
-        dropout: float = 0.3,
-        word_dropout: float = 1.0,
+        dropout: float = 0.4,
+        word_dropout: float = 2.0,
     ) -> None:
         super().__init__(vocabulary, embedding_size, dropout, word_dropout)
         self.output_size = hidden_size
@@ -145,8 +145,8 @@ class BiLSTMEncoder(Encoder):
         hidden_size: int = 128,
         num_layers: int = 1,
         embedding_size: int = 64,
-        dropout: float = 0.3,
-        word_dropout: float = 1.0,
+        dropout: float = 0.5,
+        word_dropout: float = 2.0,
     ) -> None:
         super().__init__(vocabulary, embedding_size, dropout, word_dropout)
         self.output_size = 2 * hidden_size
