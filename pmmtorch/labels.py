@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -113,12 +114,12 @@ class Labels(Sequence[str]):
     """
 
     def __init__(self, labels: int | Sequence[str], scheme: str | None = "auto") -> None:
-        if isinstance(labels, str) or not isinstance(labels, int | Sequence):
-            raise ValueError(f"labels must be a count or a list of names, got {labels!r}")
-        count = labels if isinstance(labels, int) else len(labels)
+        if isinstance(labels, str | set | dict) or not isinstance(labels, Integral | Collection):
+            raise ValueError(f"labels must be a count or a list of names in id order, got {labels!r}")
+        count = len(labels) if isinstance(labels, Collection) else int(labels)
         if not 1 <= count <= MAX_LABELS:
             raise ValueError(f"there must be between 1 and {MAX_LABELS} labels, got {count}")
-        self.names = [str(name) for name in (range(labels) if isinstance(labels, int) else labels)]
+        self.names = [str(name) for name in (labels if isinstance(labels, Collection) else range(count))]
         self.ids = {name: index for index, name in enumerate(self.names)}
         if len(self.ids) < count:
             repeated = next(name for index, name in enumerate(self.names) if self.ids[name] != index)

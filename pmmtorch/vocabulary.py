@@ -7,12 +7,12 @@ row of integers. Saved weights depend on those rows: a change to them needs a ne
 from __future__ import annotations
 
 import math
-import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import pairwise
+from itertools import groupby, islice, pairwise
 
 Sentences = Sequence[Sequence[str]]
 
@@ -20,7 +20,7 @@ MAX_WORD_LENGTH = 100_000
 LOWER, TITLE, UPPER, MIXED = range(4)
 NUM_CASES = 4
 
-_LETTERS, _DIGITS, _REPEATS = re.compile(r"[^\W\d_]+"), re.compile(r"\d+"), re.compile(r"(.)\1+")
+_SYMBOLS = {"L": "a", "M": "a", "N": "0"}  # By Unicode category; vowel signs and accents are marks.
 
 
 def check_word(word: object) -> None:
@@ -33,8 +33,8 @@ def check_word(word: object) -> None:
 def check_sentences(sentences: Sentences, tag_lists: Sequence[Sequence] | None = None) -> None:
     """Refuse what is not a list of lists of words, or tags that do not line up with them."""
     for number, sentence in enumerate(sentences):
-        if isinstance(sentence, str):
-            raise ValueError(f"sentence {number} is the string {sentence[:40]!r}; pass lists of words")
+        if isinstance(sentence, str) or not isinstance(sentence, Sized):
+            raise ValueError(f"sentence {number} is {sentence!r:.40}; pass lists of words")
     if tag_lists is None:
         return
     if len(tag_lists) != len(sentences):
@@ -58,7 +58,10 @@ def count_passages(sequences: Sequence[Iterable], passages: int) -> Counter:
 
 def pattern(word: str) -> str:
     """A short sketch of a word's letters, digits and punctuation: "b-52s" gives "a-0a"."""
-    return "a" if word.isalpha() else _REPEATS.sub(r"\1", _DIGITS.sub("0", _LETTERS.sub("a", word)))[:5]
+    if word.isalpha():
+        return "a"
+    runs = groupby(_SYMBOLS.get(unicodedata.category(character)[0], character) for character in word)
+    return "".join(symbol for symbol, _ in islice(runs, 5))
 
 
 def casings(lower: str) -> list[str | None]:

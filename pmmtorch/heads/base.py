@@ -38,6 +38,7 @@ class Head(nn.Module):
         if input_size is not None and not (isinstance(input_size, int) and input_size > 0):
             raise ValueError(f"input_size must be a positive integer or None, got {input_size!r}")
         self.input_size, self.labels = input_size, Labels(labels, scheme)
+        self._feature_size = input_size
         self._place_rules(torch.device("cpu"))
 
     def potentials(
@@ -113,16 +114,19 @@ class Head(nn.Module):
         return blank(features, live), live, None
 
     def _check_features(self, features: Tensor | None) -> Tensor:
-        width = self.input_size
+        width = self._feature_size
         if features is None or features.dim() != 3 or (width is not None and features.shape[2] != width):
             got = None if features is None else list(features.shape)
-            raise ValueError(f"features must have shape [B,T,{width or 'K'}], got {got}")
+            raise ValueError(f"features must have shape [B,T,{width or 'D'}], got {got}")
         return features
 
     def _emission_network(self, network: nn.Module | None) -> nn.Module:
         if network is not None:
             return network
-        return nn.Identity() if self.input_size is None else nn.Linear(self.input_size, len(self.labels))
+        if self.input_size is not None:
+            return nn.Linear(self.input_size, len(self.labels))
+        self._feature_size = len(self.labels)
+        return nn.Identity()
 
     # The rules are not buffers: they follow from the labels, so no checkpoint or loader may overwrite them.
     def _place_rules(self, device: torch.device) -> None:
@@ -155,6 +159,8 @@ def live_mask(mask: Tensor | None, inputs: Tensor) -> Tensor | None:
     """The mask as bool, checked against inputs `[B,T,...]`."""
     if mask is None:
         return None
+    if not isinstance(mask, Tensor):
+        raise TypeError(f"mask must be a tensor, got {type(mask).__name__}")
     if mask.shape != inputs.shape[:2]:
         raise ValueError(f"mask must have shape [B,T] = {list(inputs.shape[:2])}, got {list(mask.shape)}")
     return mask.bool()

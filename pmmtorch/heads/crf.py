@@ -85,7 +85,8 @@ class CRF(Head):
     def potentials(
         self, features: Any, live: Tensor | None, observations: Any = None, state: State | None = None
     ) -> Potentials:
-        emissions, size = self.emission_network(features), len(self.labels)
+        size = len(self.labels)
+        emissions = check_emissions(self.emission_network(features), size)
         if self.transition_kind == "none":
             return Potentials(emissions, emissions.new_zeros(size, size), None, ())
         if self.transition_kind == "shared":

@@ -206,7 +206,8 @@ class ContextHead(MarkovHead):
             return Potentials(*self._join(self.moves(context), observations, context, live, state), after)
         size = len(self.labels)
         transitions = as_moves(self.transition_network(torch.cat([context, features], 2)), size, size)
-        return Potentials(self.emission_network(features), transitions, self.start.weight, after)
+        emissions = check_emissions(self.emission_network(features), size)
+        return Potentials(emissions, transitions, self.start.weight, after)
 
     def _read(self, features: Tensor | None, observations: Any) -> Tensor:
         if features is None:

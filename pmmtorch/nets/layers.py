@@ -9,8 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+MAX_PAIRED_TAGS = 1024
+
 State = tuple[Tensor, ...]
 """What a causal network carries from one call to the next. Every tensor has the batch first."""
+
+
+def check_pairs(size: int) -> None:
+    """Refuse, before memory runs out, a network with outputs for every pair of that many tags."""
+    if size > MAX_PAIRED_TAGS:
+        raise ValueError(
+            f"a head that scores every pair of tags at each position takes fewer than {MAX_PAIRED_TAGS} "
+            "labels: check that these are the labels you meant, or use an HMM or a CRF with shared transitions"
+        )
 
 
 def widen(scores: Tensor) -> Tensor:
@@ -72,6 +83,7 @@ class TransitionNetwork(nn.Module):
 
     def __init__(self, input_size: int, rows: int, columns: int, hidden_size: int | None = None) -> None:
         super().__init__()
+        check_pairs(columns)
         self.shape = (rows, columns)
         self.hidden = None if hidden_size is None else nn.Linear(input_size, hidden_size)
         self.pair = nn.Linear(hidden_size or input_size, rows * columns)
@@ -105,6 +117,7 @@ class PairSoftmax(nn.Module):
         self.base = embedding(num_symbols, num_tags)
         self.context = None
         if context_size is not None:
+            check_pairs(num_tags)
             self.context = nn.Linear(context_size, num_symbols * (num_tags if per_tag else 1), bias=False)
             self.pairs = embedding((num_tags + 1) * num_tags, rank)
             self.symbols = embedding(num_symbols, rank)

@@ -73,6 +73,8 @@ class Writer:
         def draw(weights: Tensor) -> int:
             return int(torch.multinomial(weights.cpu(), 1, generator=generator))
 
+        if not self.words:
+            raise ValueError("the model knows no word to sample: all those of its corpus are in mixed case")
         words: list[str] = []
         tags: list[str] = []
         boundary = previous = len(self.head.labels)

@@ -167,6 +167,8 @@ def test_wrong_shapes_raise(case, device):
     ("call", "message"),
     [
         (lambda: pmmtorch.CRF(WIDTH, 3, transitions="dense"), "'shared', 'neural' or 'none'"),
+        (lambda: pmmtorch.PMM(None, 3)(torch.zeros(1, 2, 4)), r"must have shape \[B,T,3\]"),
+        (lambda: pmmtorch.MEMM(WIDTH, 2000), "fewer than 1024 labels"),
         (lambda: pmmtorch.CRF(IOB2, WIDTH), "input_size"),
         (lambda: pmmtorch.HMM(WIDTH, 3, observation_model=pmmtorch.nets.Categorical(4)), "reads no features"),
         (lambda: pmmtorch.PMM(None, 3, observation_model=torch.nn.Identity()), "log_prob"),

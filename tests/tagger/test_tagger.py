@@ -1,5 +1,6 @@
 import json
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -58,6 +59,16 @@ def test_save_and_load(case, device, tmp_path):
     assert_close(loaded.chain([text(9)]).log_partition(), tagger.chain([text(9)]).log_partition())
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     assert Tagger.build(*corpus(), **loaded.config).config == tagger.config
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parent / "saved").iterdir()), ids=lambda path: path.name
+)
+def test_folders_of_every_earlier_format_answer_as_they_did(folder):
+    """Each folder's metadata holds what its model answered when it was saved. Add folders; never redo one."""
+    tagger = Tagger.load(folder)
+    found = tagger.chain([tagger.metadata["words"]]).log_partition().item()
+    assert found == pytest.approx(tagger.metadata["log_partition"], rel=1e-5)
 
 
 def test_save_never_destroys_anything(tmp_path, monkeypatch):

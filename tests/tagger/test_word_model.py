@@ -8,7 +8,7 @@ from tagger_cases import GENERATIVE, corpus, make_tagger, text, train
 from torch.testing import assert_close
 
 from pmmtorch import HMM, PMC, PMM, Chain, Tagger, nets
-from pmmtorch.vocabulary import Column, Lexicon
+from pmmtorch.vocabulary import Column, Lexicon, pattern
 
 
 def spellings(alphabet, longest):
@@ -48,6 +48,11 @@ def test_no_set_of_words_gets_more_than_all_the_mass(case):
     forms = {*tagger.word_model.known_words(), *spellings("aAdDbBo9:,ßİ", 3)}
     chain = tagger.chain([[form] for form in forms])
     assert 0.8 < Chain(chain.emissions, chain.transitions, chain.start).log_partition().exp().sum() <= 1
+
+
+def test_shapes_treat_every_script_alike():
+    words = ["b-52s", "...", "हिन्दी", "北京", "٤٢", "e\u0301", ""]
+    assert [pattern(word) for word in words] == ["a-0a", ".", "a", "a", "0", "a", ""]
 
 
 def test_the_spelling_law_is_normalised():
