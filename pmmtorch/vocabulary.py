@@ -17,6 +17,7 @@ from itertools import groupby, islice, pairwise
 Sentences = Sequence[Sequence[str]]
 
 MAX_WORD_LENGTH = 100_000
+MAX_SENTENCE_LENGTH = 200_000
 LOWER, TITLE, UPPER, MIXED = range(4)
 NUM_CASES = 4
 
@@ -35,6 +36,11 @@ def check_sentences(sentences: Sentences, tag_lists: Sequence[Sequence] | None =
     for number, sentence in enumerate(sentences):
         if isinstance(sentence, str) or not isinstance(sentence, Sized):
             raise ValueError(f"sentence {number} is {sentence!r:.40}; pass lists of words")
+        if len(sentence) > MAX_SENTENCE_LENGTH:
+            raise ValueError(
+                f"sentence {number} has {len(sentence):,} words, over the limit of {MAX_SENTENCE_LENGTH:,}: "
+                "split it, or use a stream, which has no limit"
+            )
     if tag_lists is None:
         return
     if len(tag_lists) != len(sentences):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +20,8 @@ def check_pairs(size: int) -> None:
     """Refuse, before memory runs out, a network with outputs for every pair of that many tags."""
     if size > MAX_PAIRED_TAGS:
         raise ValueError(
-            f"a head that scores every pair of tags at each position takes fewer than {MAX_PAIRED_TAGS} "
-            "labels: check that these are the labels you meant, or use an HMM or a CRF with shared transitions"
+            f"a head that computes transitions at each position takes fewer than {MAX_PAIRED_TAGS} "
+            "labels: check that these are the labels you meant, or use an HMM or a plain CRF"
         )
 
 
@@ -136,7 +137,15 @@ class PairSoftmax(nn.Module):
         scores = F.embedding(symbols, tables[0])
         if self.context is None:
             return scores
-        logits = widen(self.context(context)).clamp(-self.LIMIT, self.LIMIT)
+        logits, log_totals = self.normalise(context, tables)
+        index = symbols[..., None, None].expand(*symbols.shape, logits.shape[-2], 1)
+        chosen = logits.expand(*symbols.shape, -1, -1).gather(-1, index).mT
+        return scores.unflatten(-1, (-1, self.num_tags)) + chosen - log_totals
+
+    def normalise(self, context: Tensor | None, tables: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        """A context's logits `[..., 1 or K, symbols]`, and the log-normalisers `[..., K+1, K]`."""
+        network: Any = self.context
+        logits = widen(network(context)).clamp(-self.LIMIT, self.LIMIT)
         logits = logits.unflatten(-1, (self.num_tags if self.per_tag else 1, -1))
         with without_autocast(logits):
             if self.per_tag:
@@ -144,6 +153,4 @@ class PairSoftmax(nn.Module):
                 totals = torch.einsum("...jc,cij->...ij", logits.exp(), table)
             else:
                 totals = (logits.exp() @ tables[1]).view(*logits.shape[:-2], self.num_tags + 1, self.num_tags)
-        index = symbols[..., None, None].expand(*symbols.shape, logits.shape[-2], 1)
-        chosen = logits.expand(*symbols.shape, -1, -1).gather(-1, index).mT
-        return scores.unflatten(-1, (-1, self.num_tags)) + chosen - totals.log()
+        return logits, totals.log()

@@ -42,7 +42,11 @@ class PreparedWords(NamedTuple):
 
     def select(self, index: Tensor) -> PreparedWords:
         """Spread word types over positions."""
-        return self._replace(terms=WordTerms(*(term[index] for term in self.terms)))
+
+        def spread(term: Tensor) -> Tensor:
+            return term.index_select(0, index.flatten()).unflatten(0, index.shape)
+
+        return self._replace(terms=WordTerms(*(spread(term) for term in self.terms)))
 
 
 def _total(count: int, index: Tensor, values: Tensor) -> Tensor:

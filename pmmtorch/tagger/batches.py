@@ -35,7 +35,7 @@ class EncodedCorpus:
         describe: Callable[[Sequence[str]], Tensor],
         labels: Labels,
     ) -> None:
-        sentences = [sentences] if isinstance(sentences, str) else list(sentences)
+        sentences = list(sentences)
         check_sentences(sentences, tag_lists)
         self.lengths = [len(sentence) for sentence in sentences]
         self._lengths = np.array(self.lengths, dtype=np.int64)
