@@ -58,6 +58,10 @@ class Likelihood(torch.autograd.Function):
         return None, *gradients(grad)
 
 
+attach: Any = super(torch.autograd.Function, Likelihood).apply  # type: ignore[misc]
+"""`Likelihood.apply` without its slow preamble for torch.func, whose tensors never reach a kernel."""
+
+
 class Sweep(torch.autograd.Function):
     """The log-semiring sweep with its adjoint."""
 

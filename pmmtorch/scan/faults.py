@@ -19,7 +19,7 @@ def may_wait(result: Tensor) -> bool:
 
 def require_paths(totals: Tensor, p: Potentials) -> None:
     """Raise unless every row's total score [B] is finite."""
-    if not abs(totals.sum().item()) < inf:
+    if not abs(sum(totals.tolist())) < inf:
         refuse(~totals.isfinite(), p)
 
 

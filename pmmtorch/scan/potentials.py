@@ -46,7 +46,10 @@ class Potentials(NamedTuple):
 
     def contiguous(self) -> "Potentials":
         """The same scores laid out for a kernel."""
-        return Potentials._make([x if x is None else x.contiguous() for x in self])
+        for x in self:
+            if x is not None and not x.is_contiguous():
+                return Potentials._make([x if x is None else x.contiguous() for x in self])
+        return self
 
     def live(self) -> Tensor:
         """The mask [B,T], which is all true by default."""
@@ -77,7 +80,7 @@ class Potentials(NamedTuple):
         scores = self.emissions
         if self.start is not None or self.end is not None or self.legal is not None:
             start, end = self.edges()
-            count = live.cumsum(1)[..., None]
+            count = live.cumsum(1, dtype=torch.int64)[..., None]
             scores = (
                 scores + start[:, None].where(count == 1, 0) + end[:, None].where(count == count[:, -1:], 0)
             )

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import backends, reference
-from .autograd import Likelihood, Sweep, needs_grad
+from .autograd import Sweep, attach, needs_grad
 from .faults import may_wait, refuse, require_paths
 from .goal import Goal
 from .potentials import Potentials
@@ -26,7 +26,7 @@ def likelihood(p: Potentials, tags: Tensor | None, goal: Goal) -> Tensor:
         training = needs_grad(p)
         value, rows, gradients = kernels.likelihood(p, tags, goal, training)
         if training:
-            value = Likelihood.apply([value, gradients, kernels, goal, p.mask, p.legal, tags], *p[:4])
+            value = attach([value, gradients, kernels, goal, p.mask, p.legal, tags], *p[:4])
     if rows is not None and may_wait(value):
         refuse(rows.isnan(), p, tags)
     return value
@@ -63,6 +63,10 @@ def sweep(p: Potentials, costs: Tensor | None = None) -> tuple[Tensor, Tensor, T
 
 def best(p: Potentials, keep: bool = False, check: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """The best path, its score, and if `keep` the max messages. With `check`, a row without one raises."""
+    if not keep and (torch.compiler.is_exporting() or torch.jit.is_tracing()):
+        from . import portable
+
+        return portable.best(_detached(p))
     if backends.compiles(p):
         from . import operators
 

@@ -1,30 +1,32 @@
 """Compile the kernels that real calls would launch, for the GPU generation given, with no GPU at hand."""
 
 import sys
+from types import SimpleNamespace
 
 import torch
 import triton
 from enumeration import random_scores
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
-from triton.runtime.jit import JITFunction, mangle_type
+from triton.runtime.jit import JITFunction
 
 from pmmtorch.scan import LOSS, Goal, Potentials, cuda
 
 built = set()
 
 
-def compile_instead(kernel, *args, grid, warmup, num_warps=4, num_stages=1, **options):
-    values = dict(zip(kernel.arg_names, args, strict=False)) | options
-    constants = {p.name: values[p.name] for p in kernel.params if p.is_constexpr or values[p.name] is None}
-    signature = {n: "constexpr" if n in constants else mangle_type(values[n]) for n in kernel.arg_names}
-    target = GPUTarget("cuda", int(sys.argv[1]), 32)
-    binary = triton.compile(ASTSource(kernel, signature, constants), target, {"num_warps": num_warps})
-    assert binary.asm["cubin"]
+def compile_instead(kernel, *args, warmup, launch=JITFunction.run, **options):
+    assert launch(kernel, *args, warmup=True, **options).asm["cubin"]
     built.add(kernel.__name__)
 
 
 JITFunction.run = compile_instead
+triton.runtime.driver.set_active(
+    SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
+    )
+)
 for seed, T, K, per_position in [(3, 1024, 9, False), (4, 3, 130, True)]:
     p = Potentials(**random_scores(seed, 2, T, K, forbid=0.1, per_position=per_position))
     value, _, gradients = cuda.likelihood(

@@ -9,7 +9,7 @@ from ..goal import Evaluation, Goal, Gradients, through_sweeps
 from ..potentials import Potentials
 from ..reference import path_count
 from . import decode, fused, logdomain
-from .job import address, empty, run
+from .job import CPU, address, empty, empty_like, run
 
 
 def sweep(p: Potentials, costs: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
@@ -44,14 +44,12 @@ def _fused(
     scale = 1 / B if reduction == "mean" else 1
     numbers = array("d", (*goal.coefficients(), scale, reduction == "token_mean", 0, 0))
     rows = empty((B,), dtype) if reduction == "none" else None
-    grads = [x if x is None else empty(x.shape, dtype) for x in p[:4]] if training else (None,) * 4
+    grads = [x if x is None else empty_like(x) for x in p[:4]] if training else (None,) * 4
     extra = numbers.buffer_info()[0], address(tags), address(rows), address(weights), *map(address, grads)
     run(fused.likelihood, p, fused.room_needed(T, K, dtype.itemsize), *extra, passes=3 if training else 1)
     if numbers[fused.DECLINED]:
         return None
-    return torch.scalar_tensor(
-        numbers[fused.VALUE], dtype=dtype, device="cpu"
-    ) if rows is None else rows, grads
+    return torch.scalar_tensor(numbers[fused.VALUE], dtype=dtype, device=CPU) if rows is None else rows, grads
 
 
 def likelihood(p: Potentials, tags: Tensor | None, goal: Goal, training: bool) -> Evaluation:

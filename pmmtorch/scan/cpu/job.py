@@ -35,6 +35,9 @@ Job = namedtuple(
     "scratch scratch_stride extra",
 )
 
+CPU = torch.device("cpu")  # named, because the default device may be another
+
+_LARGE = 1 << 20
 _WORK_PER_THREAD = 400_000
 """The multiply-adds that repay waking another thread."""
 
@@ -86,10 +89,15 @@ def address(tensor: Tensor | None) -> int:
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """Uninitialised memory. NumPy asks for huge pages, which halves the time to fill a large array."""
-    if prod(shape) < 1 << 20:
-        return torch.empty(shape, dtype=dtype, device="cpu")
+    """Uninitialised memory. NumPy asks for huge pages, which makes a large array far quicker to fill."""
+    if prod(shape) < _LARGE:
+        return torch.empty(*shape, dtype=dtype, device=CPU)
     return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+
+
+def empty_like(tensor: Tensor) -> Tensor:
+    """`empty` for the shape of a contiguous tensor."""
+    return torch.empty_like(tensor) if tensor.numel() < _LARGE else empty(tensor.shape, tensor.dtype)
 
 
 def _work(block: Pointer) -> None:

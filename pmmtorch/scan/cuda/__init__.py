@@ -13,7 +13,7 @@ from ..potentials import Potentials, row_stride
 from ..reference import path_count
 from . import fused, recursions
 
-_TILE = 16384
+_TILE = 8192
 """The most moves that one program holds in registers, in float32."""
 
 
@@ -27,7 +27,7 @@ def _tiling(K: int, wide: bool) -> tuple[int, int, int]:
     """The lanes of a vector, the columns of a tile, and the warps that share it."""
     lanes = max(4, 1 << (K - 1).bit_length())
     columns = min(lanes, _TILE // (2 if wide else 1) // lanes)
-    return lanes, columns, min(max(lanes * columns // 256, 1), 16)
+    return lanes, columns, min(max(lanes * columns // (256 if wide else 512), 1), 8)
 
 
 def _launch(
