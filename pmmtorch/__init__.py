@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from pmmtorch.heads import word_mask as word_mask
     from pmmtorch.labels import Labels as Labels
     from pmmtorch.tagger import Tagger as Tagger
+    from pmmtorch.tagger.features.estimator import FeatureCRF as FeatureCRF
 
 __version__ = "0.1.0"
 
 _SUBMODULES = ("chain", "data", "equivalence", "evaluation", "heads", "labels", "nets", "tagger", "training")
 _HOMES = {
     "Chain": "chain",
+    "FeatureCRF": "tagger.features.estimator",
     "Labels": "labels",
     "Tagger": "tagger",
     **dict.fromkeys(("CRF", "MEMM", "HMM", "PMC", "PMM", "check_causal", "word_mask"), "heads"),

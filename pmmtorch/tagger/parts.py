@@ -9,7 +9,10 @@ from typing import Any
 from pmmtorch.heads import CRF, HMM, MEMM, PMC, PMM, Head
 from pmmtorch.labels import Labels
 from pmmtorch.nets import BiLSTMEncoder, Encoder, LSTMEncoder, WindowEncoder, WordModel
-from pmmtorch.vocabulary import Vocabulary
+from pmmtorch.nets.static import VectorEncoder
+from pmmtorch.nets.transformer import PretrainedEncoder
+from pmmtorch.pretrained import Pieces, VectorVocabulary
+from pmmtorch.vocabulary import Sentences, Vocabulary
 
 Options = dict[str, Any]
 
@@ -18,11 +21,15 @@ ENCODERS: dict[str, Callable[..., Encoder]] = {
     "window": WindowEncoder,
     "lstm": LSTMEncoder,
     "bilstm": BiLSTMEncoder,
+    "pretrained": PretrainedEncoder.fetch,
 }
+FEATURE_CRF = "feature_crf"  # A head by name only: it is a Tagger of its own.
 DEFAULT_ENCODERS = {"crf": "bilstm", "memm": "lstm"}  # The other heads are generative by default.
 
 _NOT_OPTIONS = {"scheme", "observation_model", "emission_network", "transition_network"}
+_VECTOR_OPTIONS = ("vectors", "max_vectors")
 _MAY_BE_ZERO = {
+    "max_vectors",
     "width",
     "look_ahead",
     "frequent_words",
@@ -45,7 +52,13 @@ def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options
     if encoder is None:
         return head_options | {"word_model": _complete("word model", WordModel.fit, word_model or {})}, None
     name, options = _split("encoder", encoder, ENCODERS)
-    return head_options, {"name": name, **_complete(f"encoder {name}", ENCODERS[name], options)}
+    if name == "pretrained" and word_model is not None:  # Generative, with a language model as context.
+        head_options["word_model"] = _complete("word model", WordModel.fit, word_model)
+    vectors = {}
+    if name != "pretrained" and "vectors" in options:
+        given = {key: options.pop(key) for key in _VECTOR_OPTIONS if key in options}
+        vectors = _complete(f"encoder {name}", VectorEncoder.read, given)
+    return head_options, {"name": name, **_complete(f"encoder {name}", ENCODERS[name], options), **vectors}
 
 
 def _split(role: str, choice: Mapping | str, known: Mapping[str, Any]) -> tuple[str, Options]:
@@ -65,9 +78,12 @@ def _complete(owner: str, function: Callable, options: Mapping) -> Options:
     for name, value in options.items():
         if name not in defaults:
             raise ValueError(f"the {owner} has no option {name!r}; it has: {', '.join(defaults) or 'none'}")
-        if value != defaults[name] and not isinstance(defaults[name], str):
+        if isinstance(defaults[name], bool):
+            if not isinstance(value, bool):
+                raise ValueError(f"the option {name} of the {owner} must be true or false, got {value!r}")
+        elif value != defaults[name] and not isinstance(defaults[name], str):
             _check_number(owner, name, value, whole=not isinstance(defaults[name], float))
-    return defaults | dict(options)
+    return defaults | {n: str(v) if isinstance(defaults[n], str) else v for n, v in options.items()}
 
 
 def _check_number(owner: str, name: str, value: Any, whole: bool) -> None:
@@ -81,13 +97,36 @@ def _check_number(owner: str, name: str, value: Any, whole: bool) -> None:
 
 def make_encoder(options: Options, vocabulary: Vocabulary) -> Encoder:
     name, arguments = _split("encoder", options, ENCODERS)
-    return ENCODERS[name](vocabulary, **arguments)
+    return ENCODERS[name](vocabulary, **{k: v for k, v in arguments.items() if k not in _VECTOR_OPTIONS})
 
 
-def make_head(options: Options, labels: Labels, source: Encoder | WordModel) -> Head:
-    """The head on an encoder's features, or generative on a word model."""
+def new_encoder(options: Options, sentences: Sentences) -> Encoder:
+    """An encoder for this corpus, with any pretrained weights read from where the options say."""
+    name, arguments = _split("encoder", options, ENCODERS)
+    if name == "pretrained":
+        return PretrainedEncoder.fetch(sentences, **arguments)
+    encoder = make_encoder(options, Vocabulary.fit(sentences))
+    if "vectors" in options:
+        return VectorEncoder.read(encoder, options["vectors"], options["max_vectors"])
+    return encoder
+
+
+def saved_encoder(options: Options, vocabulary: dict[str, Any]) -> Encoder:
+    """The encoder that a model folder describes, still without its weights. It reads no other file."""
+    if options["name"] == "pretrained":
+        return PretrainedEncoder(Pieces(**vocabulary), options)
+    if "vectors" in options:
+        known = VectorVocabulary(**vocabulary)
+        return VectorEncoder(make_encoder(options, known), known)
+    return make_encoder(options, Vocabulary(**vocabulary))
+
+
+def make_head(
+    options: Options, labels: Labels, source: Encoder | WordModel, context_size: int | None = None
+) -> Head:
+    """The head on an encoder's features, or generative on a word model and features of `context_size`."""
     name, arguments = _split("head", options, HEADS)
     arguments.pop("word_model", None)
     if isinstance(source, WordModel):
-        return HEADS[name](None, labels, observation_model=source, **arguments)
+        return HEADS[name](context_size, labels, observation_model=source, **arguments)
     return HEADS[name](source.output_size, labels, **arguments)

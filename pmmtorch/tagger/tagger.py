@@ -15,22 +15,34 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from pmmtorch.chain import Chain
-from pmmtorch.heads import Head
+from pmmtorch.heads import PMC, Head
 from pmmtorch.heads.helpers import evaluating
 from pmmtorch.labels import Labels
 from pmmtorch.nets import Encoder, WordModel
 from pmmtorch.nets.layers import State
+from pmmtorch.nets.transformer import PretrainedEncoder
 from pmmtorch.nets.words import PreparedWords
 from pmmtorch.tagger import folder as model_folder
 from pmmtorch.tagger import parts
 from pmmtorch.tagger.batches import Batch, EncodedCorpus
+from pmmtorch.tagger.forcing import Forced, allowed_tags, pad_tables
 from pmmtorch.tagger.generation import Forecast, Sample, Writer
+from pmmtorch.tagger.pairwise import pairwise_chain
 from pmmtorch.tagger.reader import Reader
 from pmmtorch.tagger.stream import Stream
-from pmmtorch.vocabulary import Lexicon, Sentences, Vocabulary, check_sentences
+from pmmtorch.text import Token, tokenize
+from pmmtorch.vocabulary import Lexicon, Sentences, check_sentences
 
 T = TypeVar("T")
 TagLists = Sequence[Sequence[str | None]]
+Texts = Sequence[Sequence[str] | str]
+
+
+def _known_words(tagger: Tagger) -> frozenset[str]:
+    source = (
+        tagger.word_model.lexicon if tagger.encoder is None else getattr(tagger.encoder, "vocabulary", None)
+    )
+    return frozenset(getattr(source, "words", ()))
 
 
 class Tagger(nn.Module):
@@ -68,9 +80,9 @@ class Tagger(nn.Module):
             head: "crf", "memm", "hmm", "pmc" or "pmm", or `{"name": ..., **options}`.
             encoder: "window", "lstm" or "bilstm", likewise. With None, a CRF gets a BiLSTM, a MEMM a causal
                 LSTM, and the other heads are generative, on a `WordModel` (options under `word_model`).
+                "pretrained" is a Hugging Face model; with `word_model`, a causal one feeds a generative head.
             labels: the tag names in id order; by default the corpus's, sorted.
         """
-        head_options, encoder_options = parts.resolve(head, encoder)
         sentences, tag_lists = list(sentences), list(tag_lists)
         check_sentences(sentences, tag_lists)
         names = sorted({tag for tags in tag_lists for tag in tags if tag is not None})
@@ -80,12 +92,23 @@ class Tagger(nn.Module):
             raise ValueError(f"tags must be strings, got {names[0]!r}")
         labels = Labels(labels or names, scheme)
         labels.to_ids(names)  # Refuses a tag that the given labels lack.
+        chosen = {"name": head} if isinstance(head, str) else head
+        if chosen.get("name") == parts.FEATURE_CRF:
+            from pmmtorch.tagger.features.model import FeatureTagger
+
+            return FeatureTagger.untrained(sentences, labels, chosen, encoder, metadata)
+        head_options, encoder_options = parts.resolve(head, encoder)
         source: Any
         if encoder_options is None:
             source = WordModel.fit(sentences, tag_lists, **head_options["word_model"])
         else:
-            source = parts.make_encoder(encoder_options, Vocabulary.fit(sentences))
+            source = parts.new_encoder(encoder_options, sentences)
         config = {"head": head_options, "encoder": encoder_options}
+        if encoder_options is not None and "word_model" in head_options:
+            from pmmtorch.tagger.informed import InformedTagger
+
+            words = WordModel.fit(sentences, tag_lists, **head_options["word_model"])
+            return InformedTagger(words, source, labels, config, metadata)
         return cls(
             parts.make_head(head_options, labels, source),
             None if encoder_options is None else source,
@@ -115,6 +138,13 @@ class Tagger(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """For an optimiser. Pretrained weights come with their own, lower "lr"; frozen ones are left out."""
+        if not isinstance(self.encoder, PretrainedEncoder):
+            return [{"params": list(self.parameters())}]
+        tuned = [weight for weight in self.encoder.parameters() if weight.requires_grad]
+        return [{"params": list(self.head.parameters())}, {"params": tuned, "lr": self.encoder.learning_rate}]
 
     def check_objective(self, generative_weight: float) -> None:
         """Raise unless this tagger can be trained with that weight on `log q(words)`."""
@@ -156,7 +186,10 @@ class Tagger(nn.Module):
         if leave_out:
             words = model.prepare(batch.rows[batch.types], batch.tags)
         else:
-            words = PreparedWords(model.terms(batch.rows), model.classes.tables()).select(batch.types)
+            words = PreparedWords(model.terms(batch.rows), model.classes.tables())
+            if isinstance(self.head, PMC) and not self.training and batch.mask.numel():
+                return pairwise_chain(self.head, words, batch)
+            words = words.select(batch.types)
         return self.head(mask=batch.mask, observations=words)
 
     def loss(self, batch: Batch, generative_weight: float = 0.0, reduction: str = "token_mean") -> Tensor:
@@ -164,22 +197,49 @@ class Tagger(nn.Module):
         self.check_objective(generative_weight)
         return self(batch, leave_out=self.training).loss(batch.tags, reduction, generative_weight)
 
-    def chain(self, sentences: Sentences) -> Chain:
+    def tokenize(self, text: str) -> list[Token]:
+        """The words of a raw string, with their offsets, split as the training vocabulary suggests."""
+        return tokenize(text, self._remembered(_known_words))
+
+    def _encode_texts(self, sentences: Texts) -> EncodedCorpus:
+        rows = [sentences] if isinstance(sentences, str) else sentences
+        return self.encode(
+            [[t.text for t in self.tokenize(row)] if isinstance(row, str) else row for row in rows]
+        )
+
+    def chain(self, sentences: Texts) -> Chain:
         """The law of these sentences' tags, as one batch, without dropout or gradients."""
-        corpus = self.encode(sentences)
+        corpus = self._encode_texts(sentences)
         with evaluating(self):
             return self(corpus.batch(range(len(corpus))).to(self.device))
 
-    def predict(self, sentences: Sentences) -> list[list[str]]:
-        """The most probable tags of each sentence."""
-        return self._ask(self.encode(sentences), lambda chain: self.labels.decode(chain.viterbi()))
+    def predict(self, sentences: Texts, forced: Sequence[Forced] | Forced = None) -> list:
+        """The most probable tags of each sentence.
 
-    def _ask(self, corpus: EncodedCorpus, query: Callable[[Chain], list[T]]) -> list[T]:
+        Args:
+            sentences: each a list of words, or a raw string that `tokenize` splits. One string alone,
+                not in a list, gives one list of tags.
+            forced: for each sentence, None, or for each of its words a tag, a set of allowed tags or None;
+                a dict by word position also serves. The other words get the best tags given those.
+        """
+        choices: Any = forced
+        if isinstance(sentences, str):
+            return self.predict([sentences], [choices])[0]
+        corpus = self._encode_texts(sentences)
+        allowed = None if forced is None else allowed_tags(choices, corpus.lengths, self.labels)
+        return self._ask(corpus, lambda chain: self.labels.decode(chain.viterbi()), allowed)
+
+    def _ask(
+        self, corpus: EncodedCorpus, query: Callable[[Chain], list[T]], allowed: list[ndarray] | None = None
+    ) -> list[T]:
         """One answer for each sentence, from batches of bounded size."""
         answers: dict[int, T] = {}
         with evaluating(self):
             for group in corpus.by_length(min(2048, 2**24 // len(self.labels) ** 2)):
-                answers.update(zip(group, query(self(corpus.batch(group).to(self.device))), strict=True))
+                chain = self(corpus.batch(group).to(self.device))
+                if allowed is not None:
+                    chain = chain.restrict(pad_tables([allowed[index] for index in group]).to(self.device))
+                answers.update(zip(group, query(chain), strict=True))
         return [answers[index] for index in range(len(corpus))]
 
     def stream(self, max_delay: int | None = None, lag: int = 0) -> Stream:
@@ -192,10 +252,10 @@ class Tagger(nn.Module):
         """
         return Stream(self, max_delay, lag)
 
-    def surprise(self, sentences: Sentences) -> Tensor:
+    def surprise(self, sentences: Texts) -> Tensor:
         """`-log q(sentence)` in nats, `[B]`, with the tags summed out and the stop included."""
         self._check_generative("say how surprising a sentence is")
-        corpus = self.encode(sentences)
+        corpus = self._encode_texts(sentences)
         if 0 in corpus.lengths:
             raise ValueError(f"sentence {corpus.lengths.index(0)} is empty, and so has no probability")
         return torch.tensor(self._ask(corpus, lambda chain: (-chain.log_partition()).tolist()))
@@ -290,8 +350,8 @@ class Tagger(nn.Module):
         )
 
     @classmethod
-    def load(cls, folder: str | Path, device: torch.device | str = "cpu") -> Tagger:
-        """Read a model folder, in eval mode. No code from the folder is run."""
+    def load(cls, folder: str | Path, device: torch.device | str = "cpu", **functions: Callable) -> Tagger:
+        """Read a model folder, in eval mode. It holds no code, so pass a feature CRF's `functions` again."""
         description, vocabulary, weights = model_folder.read(Path(folder))
         try:
             with torch.random.fork_rng(devices=[]):
@@ -300,21 +360,34 @@ class Tagger(nn.Module):
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             problem = " ".join(str(error).split())[:300]
             raise ValueError(f"{folder} is damaged: its files do not fit together ({problem})") from None
+        tagger._attach(functions)
         return tagger.to(device).eval()
+
+    def _attach(self, functions: dict[str, Callable]) -> None:
+        if functions:
+            raise ValueError(f"this model was not trained with a function as {min(functions)}=")
 
     @staticmethod
     def _restore(description: dict[str, Any], vocabulary: dict[str, Any]) -> Tagger:
         """The tagger that a folder describes, still without its weights."""
         head, encoder = description["head"], description["encoder"]
+        if head["name"] == parts.FEATURE_CRF:
+            from pmmtorch.tagger.features.model import FeatureTagger
+
+            return FeatureTagger.restore(description, vocabulary)
         if "source" in head:
             from pmmtorch.tagger.converted import ConvertedTagger
 
             return ConvertedTagger(Tagger._restore(description | {"head": head["source"]}, vocabulary), head)
+        if encoder is not None and "word_model" in head:
+            from pmmtorch.tagger.informed import InformedTagger
+
+            return InformedTagger.restore(description, vocabulary)
         source: Any
         if encoder is None:
             source = WordModel(Lexicon(**vocabulary), head["word_model"]["context_words"])
         else:
-            source = parts.make_encoder(encoder, Vocabulary(**vocabulary))
+            source = parts.saved_encoder(encoder, vocabulary)
         labels = Labels(description["labels"], description["scheme"])
         config = {"head": head, "encoder": encoder}
         return Tagger(
