@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from pmmtorch.extras import MissingExtra
+
 _JOBS = {
     "train": (
         "train one tagger, and write its model, metrics and report",
@@ -34,7 +36,7 @@ _JOBS = {
 _CONFIGS = """\
 config groups:
   head       crf, causal_crf, memm, hmm, pmc, pmm
-  encoder    bilstm, lstm, window, none; each head brings a default
+  encoder    bilstm, lstm, window, pretrained, none; each head brings a default
   objective  discriminative, generative, hybrid
   data       sample (synthetic, offline), ewt_pos, ewt_ner, files
   trainer    default, gpu"""
@@ -59,10 +61,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         if arguments.command == "convert":
             _convert(arguments.model, arguments.output, arguments.known_words_only)
+        elif arguments.command == "export":
+            _export(arguments.model, arguments.output, arguments.overwrite)
         else:
             _run_job(arguments, [*arguments.overrides, *rest])
     except (
         ValueError,
+        MissingExtra,
         OSError,
         FloatingPointError,
         HydraException,
@@ -112,6 +117,11 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="for a simple CRF: an HMM over the training words alone, which can also sample and forecast",
     )
+    summary = "write a trained tagger as one ONNX file, with its decoder and vocabulary inside"
+    export = commands.add_parser("export", help=summary, description=summary)
+    export.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as runs/a/model")
+    export.add_argument("output", type=Path, metavar="OUTPUT", help="a new file, such as model.onnx")
+    export.add_argument("--overwrite", action="store_true", help="replace an earlier ONNX file")
     return parser
 
 
@@ -145,6 +155,14 @@ def _run_job(arguments: argparse.Namespace, overrides: list[str]) -> None:
         prepare(job, config)
     for job, config in zip(jobs, configs, strict=True):
         prepare(job, config)()
+
+
+def _export(model: Path, output: Path, overwrite: bool) -> None:
+    from pmmtorch.tagger import Tagger
+    from pmmtorch.tagger.export import export
+
+    export(Tagger.load(model), output, overwrite)
+    print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB), checked in onnxruntime")
 
 
 def _convert(model: Path, output: Path, known_words_only: bool) -> None:

@@ -99,7 +99,8 @@ class Past(nn.Module):
         A later call can continue from that state if `live` was None.
         """
         if live is not None:
-            inputs = take(inputs, (~live).to(torch.uint8).argsort(dim=1, stable=True))
+            places = torch.arange(live.shape[1], device=live.device)  # ONNX has no stable sort.
+            inputs = take(inputs, places.where(live, places + live.shape[1]).argsort(dim=1))
         memory: State = ()
         if self.summary is not None:
             inputs, memory = self.summary(inputs, state and state[1:])

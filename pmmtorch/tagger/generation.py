@@ -43,7 +43,7 @@ class Writer:
 
     def __init__(self, tagger: Tagger) -> None:
         self.head: Any = tagger.head
-        self.model, self.device = tagger.word_model, tagger.device
+        self.model, self.encoder, self.device = tagger.word_model, tagger.encoder, tagger.device
         self.words = self.model.known_words()
         self.terms = self.model.terms(self.model.describe(self.words).to(self.device))
         self.tables = self.model.classes.tables()
@@ -78,7 +78,7 @@ class Writer:
         words: list[str] = []
         tags: list[str] = []
         boundary = previous = len(self.head.labels)
-        state = None
+        state = features = memory = None
         while True:
             context, moves, classes = self._step(state)
             tag = draw(moves[previous])
@@ -89,6 +89,9 @@ class Writer:
             terms = WordTerms(*(term[members] for term in self.terms))
             word = members[draw(self.model.within_class(terms, context)[:, tag].softmax(0))]
             chosen = PreparedWords(self.terms, self.tables).select(word.reshape(1, 1))
-            state, previous = self.head.potentials(None, None, chosen, state).state, tag
             words.append(self.words[int(word)])
+            if self.encoder is not None:
+                vectors = self.encoder.embed(self.encoder.describe(words[-1:]).to(self.device))
+                features, memory = self.encoder.advance(vectors[:, None], memory)
+            state, previous = self.head.potentials(features, None, chosen, state).state, tag
             tags.append(self.head.labels[tag])

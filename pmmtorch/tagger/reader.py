@@ -53,7 +53,7 @@ class Reader:
     def __init__(self, tagger: Tagger) -> None:
         self.head, self.encoder, self.device = tagger.head, tagger.encoder, tagger.device
         self.delay = tagger.look_ahead
-        self.word_model: Any = tagger.word_model if tagger.encoder is None else None
+        self.word_model: Any = getattr(tagger.head, "observation_model", None)
         self.tables = () if self.word_model is None else self.word_model.classes.tables()
         size = len(tagger.labels) + 1
         self.penalties = np.where(tagger.labels.legal_moves() or np.ones((size, size)), 0, -np.inf)
@@ -65,10 +65,11 @@ class Reader:
         """Each word's context-free tensors, shaped `[1,1,...]`."""
         cache = self._words
         if new := [word for word in dict.fromkeys(words) if word not in cache]:
-            if self.encoder is None:
+            found: State = ()
+            if self.word_model is not None:
                 found = self.word_model.terms(self.word_model.describe(new).to(self.device)[:, None])
-            else:
-                found = (self.encoder.embed(self.encoder.describe(new).to(self.device))[:, None],)
+            if self.encoder is not None:
+                found += (self.encoder.embed(self.encoder.describe(new).to(self.device))[:, None],)
             for word, tensors in zip(new, _split(found, len(new)), strict=True):
                 # A view would keep its whole batch alive.
                 cache[word] = tensors if len(new) == 1 else tuple(tensor.clone() for tensor in tensors)
@@ -97,10 +98,10 @@ class Reader:
     def _advance(self, places: list[Place], inputs: State) -> list[tuple[Place, ndarray | None]]:
         count, features, words = len(places), None, None
         memory: State = ()
-        if self.encoder is None:
-            words = PreparedWords(WordTerms(*inputs), self.tables)
-        else:
-            features, memory = self.encoder.advance(inputs[0], _join([place.encoder for place in places]))
+        if self.word_model is not None:
+            words = PreparedWords(WordTerms(*inputs[: len(WordTerms._fields)]), self.tables)
+        if self.encoder is not None:
+            features, memory = self.encoder.advance(inputs[-1], _join([place.encoder for place in places]))
         memories = _split(memory, count)
         if places[0].steps < self.delay:
             return [(Place(m, None, p.steps + 1), None) for m, p in zip(memories, places, strict=True)]

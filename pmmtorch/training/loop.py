@@ -66,7 +66,7 @@ class Training(pl.LightningModule):
     def configure_optimizers(self) -> Any:
         recipe, steps = self.recipe, int(self.trainer.estimated_stepping_batches)
         optimizer = torch.optim.AdamW(
-            self.model.parameters(),
+            getattr(self.model, "parameter_groups", self.model.parameters)(),
             lr=recipe.learning_rate,
             betas=(recipe.betas[0], recipe.betas[1]),
             weight_decay=recipe.weight_decay,

@@ -71,10 +71,13 @@ class Run:
         self.sentences, self.tags = self.training_set()
 
         torch.manual_seed(config["seed"])
+        head = config["head"]
+        if self.weight and config["encoder"]["name"] == "pretrained" and head["name"] in ("pmc", "pmm"):
+            head = {"word_model": {}} | head  # The generative form, with the encoder as context.
         self.tagger = Tagger.build(
             self.sentences,
             self.tags,
-            head=config["head"],
+            head=head,
             encoder=None if config["encoder"]["name"] == "none" else config["encoder"],
             labels=labels,
             scheme="auto" if corpus.scheme else None,

@@ -21,6 +21,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 _JOBS = ("train", "compare", "distill")
 _GROUPS = ("head", "encoder", "objective", "data", "trainer")
 _PATHS = ("output_dir", "teacher", "text", "data.train", "data.dev", "data.test")
+_PATHS += ("encoder.model", "encoder.vectors")
 
 Config = dict[str, Any]
 
@@ -147,9 +148,9 @@ def _escape(override: str, sweeping: bool = False) -> str:
     if _key(override).startswith(("hydra.", "hydra/")):
         raise ValueError(f"Hydra's own settings, such as {key}, are not used; output_dir= names the folder")
     if key.startswith(("head.", "encoder.", "trainer.")):
-        return f"++{override}"
-    if key not in _PATHS or value == "null" or value.startswith(("'", '"')):
-        return override
+        key = f"++{key}"
+    if _key(key) not in _PATHS or value == "null" or value.startswith(("'", '"')):
+        return f"{key}{equals}{value}"
     return f"{key}={','.join(map(_literal, value.split(',') if sweeping else [value]))}"
 
 
