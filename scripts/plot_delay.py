@@ -52,10 +52,10 @@ def draw(axes: matplotlib.axes.Axes, folder: Path) -> None:
     )
     axes.plot(list(scores), list(scores.values()), "o-", color=plots.COLOURS["distilled"], label="student")
     for name, value in scores.items():
-        axes.annotate(f"{value:.2f}", (name, value), (4, -15), textcoords="offset points", ha="center")
+        axes.annotate(f"{value:.2f}", (name, value), (3, -13), textcoords="offset points")
     axes.set(xlabel="delay, words", ylabel=f"test {metric.replace('f1', 'F1')}, %")
     axes.set_title(corpus.title.replace(", ", "\n"), fontsize=10)
-    axes.margins(0.12, 0.16)
+    axes.margins(0.15, 0.16)
     axes.legend(loc="lower right", frameon=False)
 
 

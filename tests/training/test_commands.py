@@ -1,8 +1,10 @@
 import json
 import math
+import runpy
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 import torch
@@ -90,6 +92,12 @@ def test_the_resolved_config_repeats_the_run_and_another_seed_does_not(tmp_path)
     run(tmp_path / "c", "train", "--config", str(tmp_path / "a" / "config.yaml"), "seed=1")
     assert same_weights(tmp_path / "a", tmp_path / "b")
     assert not same_weights(tmp_path / "a", tmp_path / "c")
+
+
+def test_a_run_takes_one_thread_whatever_torch_started_with(tmp_path):
+    torch.set_num_threads(2)
+    run(tmp_path, "train", "head=hmm", *QUICK)
+    assert torch.get_num_threads() == 1
 
 
 def test_multirun(tmp_path):
@@ -240,7 +248,7 @@ def test_convert(comparison, teacher, tmp_path, capsys):
     assert "distil" in refusal(capsys, "convert", str(teacher / "model"), str(tmp_path / "other"))
 
 
-def test_distillation_lowers_the_kl_that_it_reports(teacher, tmp_path):
+def test_distillation_lowers_the_kl_that_it_reports(teacher, tmp_path, monkeypatch, capsys):
     arguments = ["distill", f"teacher={teacher / 'model'}", "data=sample"]
     untrained = run(tmp_path / "a", *arguments, "trainer.max_epochs=1", "trainer.learning_rate=0")
     trained = run(tmp_path / "b", *arguments, "trainer.max_epochs=3")
@@ -252,6 +260,11 @@ def test_distillation_lowers_the_kl_that_it_reports(teacher, tmp_path):
     assert student.is_generative and student.look_ahead == 0
     total = Tagger.load(teacher / "model").chain(sentences).kl(student.chain(sentences)).sum().item()
     assert trained["test"]["kl"] == pytest.approx(total / sum(map(len, sentences)), rel=1e-3)
+
+    monkeypatch.setattr(sys, "argv", ["plot_delay.py", str(tmp_path / "b"), f"--output={tmp_path / 'a.svg'}"])
+    runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "plot_delay.py"), run_name="__main__")
+    assert f"whole sentence: {100 * trained['test']['f1']:.2f}" in capsys.readouterr().out
+    assert "delay, words" in (tmp_path / "a.svg").read_text("utf-8")
 
 
 def test_distillation_on_raw_text_from_yaml(teacher, tmp_path, capsys):
