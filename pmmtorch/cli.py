@@ -35,7 +35,7 @@ _JOBS = {
 }
 _CONFIGS = """\
 config groups:
-  head       crf, causal_crf, memm, hmm, pmc, pmm
+  head       crf, causal_crf, feature_crf, memm, hmm, pmc, pmm
   encoder    bilstm, lstm, window, pretrained, none; each head brings a default
   objective  discriminative, generative, hybrid
   data       sample (synthetic, offline), ewt_pos, ewt_ner, files

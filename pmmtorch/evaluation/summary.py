@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-_HEADS = {"causal_crf": "Causal CRF"}
+_HEADS = {"causal_crf": "Causal CRF", "feature_crf": "Feature CRF"}
 _MEANINGS = {
     "crf": "Conditional random field: scores whole tag sequences, given the words.",
     "causal_crf": "A CRF whose scores at a word read no later word.",
+    "feature_crf": "The classical CRF: a weight for each feature of the nearby words, and no network.",
     "memm": "Maximum-entropy Markov model: a classifier gives each tag, knowing the last.",
     "hmm": "Hidden Markov model: a tag depends on the last tag, and a word on its own tag.",
     "pmc": "Pairwise Markov chain: a tag and its word depend on the last tag and the last word.",

@@ -8,7 +8,7 @@ from typing import Any
 
 from pmmtorch.data import Corpus
 from pmmtorch.evaluation import measure
-from pmmtorch.training import folder, run
+from pmmtorch.training import feature_crf, folder, run
 from pmmtorch.training.settings import Config, Settings, require_number
 
 _LISTS = {"head": "heads", "objective": "objectives", "train_size": "sizes"}
@@ -33,7 +33,8 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
     for head, objective in itertools.product(*(_listed(key, config[key]) for key in ("heads", "objectives"))):
         chosen = settings.resolve(f"head={head}", f"objective={objective}")
         chosen = {key: value for key, value in chosen.items() if key not in (*_LISTS.values(), "seeds")}
-        suited = chosen["objective"]["weight"] == 0 or chosen["encoder"]["name"] == "none"
+        has_word_model = chosen["encoder"]["name"] == "none" and not feature_crf.is_chosen(chosen)
+        suited = chosen["objective"]["weight"] == 0 or has_word_model
         for size, seed in itertools.product(sizes, seeds):
             name = f"{head}-{objective}{f'-size{size}' if size else ''}-seed{seed}"
             own = {

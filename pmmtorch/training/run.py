@@ -15,7 +15,7 @@ from pmmtorch.evaluation import measure, report
 from pmmtorch.evaluation.scores import main_score, score
 from pmmtorch.labels import Labels
 from pmmtorch.tagger import Tagger
-from pmmtorch.training import folder, loop
+from pmmtorch.training import feature_crf, folder, loop
 from pmmtorch.training.recipe import Recipe
 from pmmtorch.training.settings import Config, Settings, require_number
 
@@ -101,6 +101,14 @@ class Run:
 
     def fit(self, title: str) -> dict[str, Any]:
         """Train and measure the tagger. Returns the run's row of results."""
+        row = {
+            "objective": self.objective,
+            "generative_weight": self.weight,
+            "seed": self.config["seed"],
+            "train_size": len(self.sentences),
+        }
+        if feature_crf.is_chosen(self.config):
+            return row | feature_crf.fit(self.tagger, self.sentences, self.tags, self.corpus, title)
         torch.manual_seed(self.config["seed"])
         lengths = list(map(len, self.sentences))
         batches = loop.Batches(lengths, self.collator(), self.recipe.batch_size, self.config["seed"])
@@ -113,11 +121,7 @@ class Run:
         training = loop.Training(self.tagger, self.loss, dev_score, self.recipe, batches)
         loop.fit(training, title, f"dev {metric}")
         seconds = training.history[-1]["seconds"]
-        return {
-            "objective": self.objective,
-            "generative_weight": self.weight,
-            "seed": self.config["seed"],
-            "train_size": len(self.sentences),
+        return row | {
             **measure.describe(self.tagger),
             **measure.evaluate(self.tagger, self.corpus),
             "train_seconds": seconds,
@@ -156,4 +160,5 @@ def finish(output: Path, corpus: Corpus, rows: list[dict[str, Any]]) -> None:
 def prepare(settings: Settings, config: Config) -> Callable[[], None]:
     """Check the input of the `train` command, and return the job itself."""
     check_weight_is_used(settings, config)
+    feature_crf.check_overrides(settings, config)
     return Run(config, load_corpus(config)).execute_and_report

@@ -1,7 +1,7 @@
 """Users' features, in any of CRFsuite's spellings, as rows of a sparse matrix."""
 
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import repeat
 from numbers import Real
 from typing import Any, NamedTuple
@@ -42,11 +42,6 @@ class Collector:
     def add(self, features: Any) -> None:
         """Append a row: a dict of features, or a list of their names."""
         self._flatten(features, "")
-        self.add_names(())
-
-    def add_names(self, names: Iterable[str]) -> None:
-        """Append a row of features of value 1, unchecked."""
-        self._names += names
         self._starts.append(len(self._found) + len(self._names))
         if len(self._names) > 4096:
             self._look_up()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import product
+from itertools import count, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from torch import Tensor
 from pmmtorch.labels import Labels
 from pmmtorch.tagger.batches import EncodedCorpus
 from pmmtorch.tagger.features import template
-from pmmtorch.tagger.features.bags import Bags, Collector, split
-from pmmtorch.vocabulary import check_sentences
+from pmmtorch.tagger.features.bags import Bags, Collector, Numbering, split
+from pmmtorch.vocabulary import check_sentences, check_word
 
 TEMPLATE, STATE, TRANSITION, JOINT = "template", "state", "transition", "joint"
 """The sources of features. A row of their bags is a word type, a word, a word, and a move into a word."""
@@ -36,7 +36,7 @@ class FeatureBatch(NamedTuple):
 
 
 class FeatureCorpus(EncodedCorpus):
-    """Extracts the features of each source in `ids`, which maps their names to numbers.
+    """Extracts the features of each source in `ids`, by that source's `Numbering` or trained index.
 
     Without a `features` function, the items of the sentences are themselves the features of STATE.
     """
@@ -46,24 +46,30 @@ class FeatureCorpus(EncodedCorpus):
         sentences: Sequence[Sequence[Any]],
         tag_lists: Sequence[Sequence[str | None]] | None,
         labels: Labels,
-        ids: Mapping[str, dict[str, int]],
+        ids: Mapping[str, dict[str, Any]],
         features: Callable | None,
         joint_features: Callable | None,
     ) -> None:
-        sentences = [sentences] if isinstance(sentences, str) else list(sentences)
+        sentences = list(sentences)
         check_sentences(sentences, tag_lists)
-        collectors = {source: Collector(names) for source, names in ids.items()}
+        self.bags: dict[str, Bags] = {}
+        collectors = {source: Collector(ids[source]) for source in ids if source != TEMPLATE}
 
         def describe(words: Sequence[str]) -> Tensor:
-            if TEMPLATE in collectors:
-                for names in (template.EDGE, *map(template.describe, words)):
-                    collectors[TEMPLATE].add_names(names)
+            if TEMPLATE in ids:
+                for word in words:
+                    check_word(word)
+                known = ids[TEMPLATE]
+                if isinstance(known, Numbering):
+                    known.update(zip(template.names(words), count()))
+                    known = template.index(known)
+                self.bags[TEMPLATE] = template.describe(words, known)
             return torch.arange(1, len(words) + 1)
 
         words = sentences if TEMPLATE in ids else [[""] * len(sentence) for sentence in sentences]
         super().__init__(words, tag_lists, describe, labels)
         self._first_words = np.cumsum([0, *self.lengths])
-        for number, sentence in enumerate(sentences if set(ids) - {TEMPLATE} else ()):
+        for number, sentence in enumerate(sentences if collectors else ()):
             for position in range(len(sentence)):
                 try:
                     if STATE in ids:
@@ -75,7 +81,7 @@ class FeatureCorpus(EncodedCorpus):
                             collectors[JOINT].add(joint_features(previous, tag, sentence, position))
                 except ValueError as error:
                     raise ValueError(f"sentence {number}, word {position}: {error}") from error
-        self.bags = {source: collector.finish() for source, collector in collectors.items()}
+        self.bags |= {source: collector.finish() for source, collector in collectors.items()}
 
     def batch(self, indices: Sequence[int]) -> FeatureBatch:  # type: ignore[override]
         words = super().batch(indices)

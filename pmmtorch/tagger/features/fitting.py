@@ -74,8 +74,7 @@ def fit(tagger: FeatureTagger, sentences: Sequence[Sequence], tag_lists: Sequenc
         history.append(value)
     torch.nn.utils.vector_to_parameters(weights.clone(), parameters)
     tagger.transitions.data = tagger.transitions.data.clone()  # or it would keep the whole vector alive
-    for source in ids:
-        tagger.tables[source] = tagger.tables[source].pruned()
+    tagger._hold({source: table.pruned() for source, table in tagger.tables.items()})
     return history[1:]
 
 

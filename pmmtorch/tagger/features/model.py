@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -17,6 +18,7 @@ from pmmtorch.tagger.features.corpus import JOINT, STATE, TEMPLATE, TRANSITION, 
 from pmmtorch.tagger.features.options import FUNCTIONS, NAME, Options
 from pmmtorch.tagger.features.table import Table
 from pmmtorch.tagger.tagger import Tagger, TagLists
+from pmmtorch.text import Token, tokenize
 
 
 class Weight(NamedTuple):
@@ -44,9 +46,16 @@ class FeatureTagger(Tagger):
         self._labels, self.options, K = labels, options, len(labels)
         widths = {TEMPLATE: len(template.OFFSETS) * K, STATE: K, TRANSITION: K * K, JOINT: 1}
         self.transitions = nn.Parameter(torch.zeros(K, K))
-        self.tables = nn.ModuleDict({key: Table(**table, width=widths[key]) for key, table in tables.items()})
+        self._hold({source: Table(**table, width=widths[source]) for source, table in tables.items()})
         legal = labels.legal_moves()
         self.register_buffer("legal", None if legal is None else torch.tensor(legal), persistent=False)
+
+    def _hold(self, tables: dict[str, Table]) -> None:
+        self.tables = nn.ModuleDict(tables)
+        self._ids: dict[str, dict[str, Any]] = {
+            source: template.index(table.names) if source == TEMPLATE else dict(zip(table.names, count()))
+            for source, table in tables.items()
+        }
 
     @classmethod
     def untrained(
@@ -92,11 +101,13 @@ class FeatureTagger(Tagger):
         if generative_weight > 0:
             raise ValueError(f"{NAME} has no law of the words, so only the discriminative objective suits it")
 
+    def tokenize(self, text: str) -> list[Token]:
+        return tokenize(text, self._ids[TEMPLATE]["word"] if TEMPLATE in self._ids else ())
+
     def encode(self, sentences: Sequence[Sequence], tag_lists: TagLists | None = None) -> FeatureCorpus:
         """Extract the features once; batches are then cheap."""
-        ids = {source: table.ids for source, table in self.tables.items()}
         functions = self.options.features, self.options.joint_features
-        return FeatureCorpus(sentences, tag_lists, self.labels, ids, *functions)
+        return FeatureCorpus(sentences, tag_lists, self.labels, self._ids, *functions)
 
     def forward(self, batch: FeatureBatch, leave_out: bool = False) -> Chain:  # type: ignore[override]
         """The law of the batch's tags."""

@@ -70,6 +70,8 @@ def _newton(descent: Tensor, steps: deque[tuple[Tensor, Tensor, float]], curvatu
     if steps:
         _, change, product = steps[-1]
         direction *= product / change.dot(change / curvature).item()
+    else:
+        direction /= direction.norm().clamp(min=1)
     for (step, change, product), share in zip(steps, reversed(shares), strict=True):
         direction.add_(step, alpha=share - change.dot(direction).item() / product)
     return direction

@@ -19,7 +19,6 @@ class Table(nn.Module):
     def __init__(self, names: list[str], size: int, width: int) -> None:
         super().__init__()
         self.names, self.width = names, width
-        self.ids = {name: index for index, name in enumerate(names)}
         self.register_buffer("first", torch.zeros(len(names) + 1, dtype=torch.int64))
         self.register_buffer("columns", torch.empty(size, dtype=torch.int32))
         self.weights = nn.Parameter(torch.empty(size))

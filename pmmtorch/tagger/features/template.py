@@ -5,15 +5,21 @@ Saved weights are found by these names: a change to them needs a new model forma
 
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from operator import itemgetter
 
-from pmmtorch.vocabulary import check_word
+import numpy as np
+
+from pmmtorch.tagger.features.bags import Bags
 
 REACH = 2
 OFFSETS = range(-REACH, REACH + 1)
-EDGE = ["edge"]
-"""The features of a place beyond either end of the sentence."""
 
-_REACHES = {"edge": 2, "word": 2, "shape": 2, "suffix2": 1, "suffix3": 1}  # every other kind: 0
+_EDGE = "edge"  # the one feature of a place beyond either end of the sentence
+_REACHES = {_EDGE: 2, "word": 2, "shape": 2, "suffix2": 1, "suffix3": 1}  # every other kind: 0
+_PREFIXES, _SUFFIXES = (1, 2, 3, 4), (1, 2, 3, 4, 5)
 _RUNS = re.compile(r"(.)(?=\1)", re.DOTALL)
 _SYMBOLS = {"Lu": "A", "Lt": "A", "Ll": "a", "Lm": "", "Lo": "x", "Mn": "", "Mc": "", "Nd": "0"}
 
@@ -26,29 +32,48 @@ class _Sketch(dict):
         return self[code]
 
 
-_SKETCH = _Sketch()
+def _kinds(words: Sequence[str]) -> Iterator[tuple[str, Iterable[str]]]:
+    """Each kind of feature, with its value for every word. A kind at a time keeps the loops out of Python."""
+    lower = list(map(str.lower, words))
+    sketches = list(map(str.translate, words, repeat(_Sketch())))
+    shapes = {sketch: _RUNS.sub("", sketch)[:6] for sketch in set(sketches)}
+    lengths = {sketch: f"{min(len(sketch), 12)}{shape[:2]}" for sketch, shape in shapes.items()}
+    yield "bias", repeat("", len(words))
+    yield "word", lower
+    yield "form", words
+    yield "shape", map(shapes.__getitem__, sketches)
+    yield "length", map(lengths.__getitem__, sketches)
+    for size in _PREFIXES:
+        yield f"prefix{size}", map(itemgetter(slice(size)), lower)
+    for size in _SUFFIXES:
+        yield f"suffix{size}", map(itemgetter(slice(-size, None)), lower)
 
 
-def describe(word: str) -> list[str]:
-    """The names of a word's features, wherever it stands."""
-    check_word(word)
-    lower, shape = word.lower(), _RUNS.sub("", word.translate(_SKETCH))[:6]
-    return [
-        "bias",
-        "word=" + lower,
-        "form=" + word,
-        "shape=" + shape,
-        f"length={min(len(word), 12)}{shape[:2]}",
-        "prefix1=" + word[:1],
-        "prefix2=" + lower[:2],
-        "prefix3=" + lower[:3],
-        "prefix4=" + lower[:4],
-        "suffix1=" + lower[-1:],
-        "suffix2=" + lower[-2:],
-        "suffix3=" + lower[-3:],
-        "suffix4=" + lower[-4:],
-        "suffix5=" + lower[-5:],
+def names(words: Sequence[str]) -> list[str]:
+    """The features that these words have among them."""
+    found = ((kind, value) for kind, values in _kinds(words) for value in dict.fromkeys(values))
+    return [_EDGE, *(f"{kind}={value}" if value else kind for kind, value in found)]
+
+
+def index(names: Iterable[str]) -> dict[str, dict[str, int]]:
+    """Each feature's number, by its kind and then its value."""
+    ids: dict[str, dict[str, int]] = defaultdict(dict)
+    for number, name in enumerate(names):
+        kind, _, value = name.partition("=")
+        ids[kind][value] = number
+    return ids
+
+
+def describe(words: Sequence[str], ids: dict[str, dict[str, int]]) -> Bags:
+    """A row for the edge of the sentence, then one for each word."""
+    columns = [
+        np.fromiter(map(ids[kind].get, values, repeat(-1)), np.int32, len(words))
+        for kind, values in _kinds(words)
     ]
+    found = np.append(np.int32(ids[_EDGE].get("", -1)), np.stack(columns, 1))
+    return Bags(
+        np.append(0, np.arange(1, len(found) + 1, len(columns))), found, np.ones(len(found), np.float32)
+    )
 
 
 def reach(name: str) -> int:
