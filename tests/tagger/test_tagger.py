@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 from pathlib import Path
@@ -136,7 +137,8 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize(
     ("sentences", "message"),
     [
-        (["Ada", "lived"], "pass lists of words"),
+        ([None], "pass lists of words"),
+        ([["a"], ["a"] * 200_001], "sentence 1 has 200,001 words"),
         ([["Ada", 3]], "must be a string"),
         ([[["Ada"]]], "must be a string"),
         ([["x" * 100_001]], "longer than"),
@@ -166,3 +168,49 @@ def test_a_tag_that_training_never_saw_is_unknown():
     batch = tagger.encode([["Ada", "saw"]], [["B-LOC", "O"]]).batch([0])
     assert batch.tags.tolist() == [[-100, tagger.labels.ids["O"]]]
     assert math.isfinite(tagger.train().loss(batch, 1).item())
+
+
+@pytest.mark.parametrize("scheme", ["IOB2", "BIOES"])
+def test_the_pmc_s_fast_path_gives_its_head_s_chain(scheme, device):
+    tagger, sentences = (
+        make_tagger("pmc", scheme).to(device, torch.float64),
+        [text(9), [], text(1), text(4, 2)],
+    )
+    y, mask = (tensor.to(device) for tensor in tagger.word_model.encode(sentences))
+    fast, plain = tagger.chain(sentences), tagger.head(mask=mask, observations=y)
+    assert_close(fast.log_partition(), plain.log_partition())
+    assert_close(fast.filtered(), plain.filtered())
+
+
+def test_raw_strings_are_tagged_as_their_words():
+    tagger, words = make_tagger("pmm"), ["we", "met", "Ada", ",", "at", "9:30"]
+    expected = tagger.predict([words])[0]
+    assert tagger.predict(["we met  Ada, at 9:30", words, " "]) == [expected, expected, []]
+    assert tagger.predict("we met Ada, at 9:30") == expected
+    assert_close(tagger.surprise(["we met Ada, at 9:30"]), tagger.surprise([words]))
+
+
+@pytest.mark.parametrize("case", ["crf-bilstm", "pmc", "pmm"])
+def test_forced_tags_give_the_best_path_that_has_them(case, device):
+    tagger, words = make_tagger(case).to(device), text(4)
+    paths = list(itertools.product(tagger.labels, ["I-PER"], tagger.labels, ["O", "B-PER"]))
+    scores = tagger.chain([words] * len(paths)).log_prob(tagger.labels.encode(paths).to(device))
+    best = list(paths[scores.argmax()])
+    forced = [[None, "I-PER", None, {"O", "B-PER"}], None, {1: "I-PER", 3: ["O", "B-PER"]}, []]
+    assert tagger.predict([words, text(7), words, []], forced) == [best, *tagger.predict([text(7)]), best, []]
+
+
+@pytest.mark.parametrize(
+    ("choices", "message"),
+    [
+        (["O"], "one entry for each of its 2 words"),
+        ({2: "O"}, "no word 2"),
+        ({0: "B-LOC"}, "'B-LOC' is not among"),
+        ({0: []}, "empty set"),
+        (["O", "E-PER"], "legal in BIOES meets them at word 1"),
+        ({1: "B-PER"}, "legal in BIOES ends"),
+    ],
+)
+def test_impossible_forced_tags_name_their_sentence(choices, message):
+    with pytest.raises(ValueError, match=f"sentence 1: .*{message}"):
+        make_tagger("hmm", "BIOES").predict([text(5), text(2)], [None, choices])
