@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pmmtorch.data import Corpus
@@ -18,8 +19,9 @@ def is_chosen(config: Config) -> bool:
 
 
 def check_overrides(settings: Settings, config: Config) -> None:
-    """Refuse the trainer's options, which would do nothing."""
-    unused = {key for key in settings.overridden() if key.startswith("trainer")} - {"trainer.threads"}
+    """Refuse the trainer's options on the command line, which would do nothing. A saved config has them all."""
+    typed = replace(settings, file=None).overridden()
+    unused = {key for key in typed if key.startswith("trainer")} - {"trainer.threads"}
     if is_chosen(config) and unused:
         raise ValueError(
             f"{min(unused)} has no effect on {FEATURE_CRF}, which is trained in full batch on the CPU: "

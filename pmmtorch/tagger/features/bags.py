@@ -55,7 +55,7 @@ class Collector:
                 append(prefix + name)
             return
         if not isinstance(features, dict | Mapping):
-            raise ValueError(f"features must be a dict or a list of names, got {features!r:.40}")
+            raise ValueError(f"expected a feature dict or a list of feature names, got {features!r:.40}")
         for key, value in features.items():
             if isinstance(value, str):
                 append(f"{prefix}{key}:{value}")

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from pmmtorch.tagger.features.model import FeatureTagger
 
 _SCORES_AT_ONCE = 2**21
-POWER = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +40,10 @@ def fit(tagger: FeatureTagger, sentences: Sequence[Sequence], tag_lists: Sequenc
     batches = [corpus.batch(group) for group in _groups(corpus.lengths, limit)]
 
     moves = np.bincount(np.concatenate([_gold_moves(batch, K)[1] for batch in batches]), minlength=K * K)
-    sizes = [moves + 1.0]
-    for source in ids:
-        tagger.tables[source], size = _zero_table(tagger, source, list(ids[source]), batches)
-        sizes.append(size)
+    tables, sizes = zip(
+        *(_zero_table(tagger, source, list(ids[source]), batches) for source in ids), strict=True
+    )
+    tagger._hold(dict(zip(ids, tables, strict=True)))
     parameters = [tagger.transitions, *(table.weights for table in tagger.tables.values())]
     learned = torch.from_numpy((moves >= max(options.min_freq, 1)) | options.all_possible_transitions)
 
@@ -65,8 +64,8 @@ def fit(tagger: FeatureTagger, sentences: Sequence[Sequence], tag_lists: Sequenc
         return float(value), gradient
 
     history = []
-    curvature = torch.from_numpy(np.concatenate(sizes)).float()
-    curvature = (curvature + 2 * options.c2) ** POWER
+    # A weight's curvature grows with its feature's count, but more slowly once the model has learned it.
+    curvature = (torch.from_numpy(np.concatenate([moves + 1, *sizes])).float() + 2 * options.c2) ** 0.6
     steps = owlqn.minimise(smooth, curvature, float(options.c1), options.delta)
     for weights, value in islice(steps, options.max_iterations and options.max_iterations + 1):
         if history and len(history) % 10 == 0:
@@ -100,7 +99,7 @@ def _legal_gold(tag_lists: Sequence[Sequence], labels: Labels) -> Sequence[Seque
                 )
     if count:
         warnings.warn(
-            f"{count:,} gold spans open with I-, and were read as if with B-; scheme=None takes tags as they are",
+            f"{count:,} gold spans open with I-, and were read as B-; scheme=None takes tags as they are",
             stacklevel=5,
         )
     return checked

@@ -170,8 +170,9 @@ class FeatureTagger(Tagger):
         labels = Labels(description["labels"], description["scheme"])
         tagger = cls(labels, options, vocabulary, description["metadata"])
         tagger.config["head"] |= {key: description["head"][key] for key in FUNCTIONS}
-        if (JOINT in vocabulary) != bool(description["head"]["joint_features"]):
-            raise ValueError("joint_features and its weights must come together")
+        has = vocabulary.__contains__
+        if has(JOINT) != bool(description["head"]["joint_features"]) or has(STATE) != has(TRANSITION):
+            raise ValueError("a table of feature weights is missing")
         return tagger
 
     def _attach(self, functions: dict[str, Callable]) -> None:

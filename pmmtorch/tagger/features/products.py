@@ -1,4 +1,4 @@
-"""The two linear maps from weights to scores, each a Numba loop that also runs transposed for the gradient."""
+"""The two linear maps from weights to scores, each a Numba loop that runs transposed for the gradient."""
 
 from collections.abc import Callable
 from typing import Any

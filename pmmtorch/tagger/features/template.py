@@ -18,7 +18,7 @@ REACH = 2
 OFFSETS = range(-REACH, REACH + 1)
 
 _EDGE = "edge"  # the one feature of a place beyond either end of the sentence
-_REACHES = {_EDGE: 2, "word": 2, "shape": 2, "suffix2": 1, "suffix3": 1}  # every other kind: 0
+_REACHES = {_EDGE: 2, "word": 2, "shape": 2, "form": 1, "suffix2": 1, "suffix3": 1}  # every other kind: 0
 _PREFIXES, _SUFFIXES = (1, 2, 3, 4), (1, 2, 3, 4, 5)
 _RUNS = re.compile(r"(.)(?=\1)", re.DOTALL)
 _SYMBOLS = {"Lu": "A", "Lt": "A", "Ll": "a", "Lm": "", "Lo": "x", "Mn": "", "Mc": "", "Nd": "0"}
@@ -59,7 +59,7 @@ def index(names: Iterable[str]) -> dict[str, dict[str, int]]:
     """Each feature's number, by its kind and then its value."""
     ids: dict[str, dict[str, int]] = defaultdict(dict)
     for number, name in enumerate(names):
-        kind, _, value = name.partition("=")
+        kind, _, value = str.partition(name, "=")
         ids[kind][value] = number
     return ids
 
