@@ -16,7 +16,7 @@ def test_each_head_brings_an_encoder_that_the_user_can_override():
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*/*.yaml")), ids=lambda path: path.stem)
 def test_every_shipped_choice_composes(path):
-    more = ["data.train=a"] if path.stem == "files" else []
+    more = {"files": ["data.train=a"], "pretrained": ["encoder.model=a"]}.get(path.stem, [])
     config = resolve(f"{path.parent.name}={path.stem}", *more)
     assert path.stem.endswith(config[path.parent.name]["name"])
     Recipe.from_config(config["trainer"])
