@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import gzip
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -118,8 +119,9 @@ def read_vectors(path: Path, limit: int, wanted: set[str]) -> tuple[list[str], n
 
 def _parse(line: str, size: int) -> tuple[str, np.ndarray]:
     word, *numbers = line.rsplit(" ", size)
-    if len(numbers) != size:
-        raise ValueError(f"expected a word and {size} numbers, got {len(numbers)}")
+    # A decimal number at the end of a spaced word is a column too many; "Route 66" is a word.
+    if len(numbers) != size or re.search(r" -?\d+\.\d+(e-?\d+)?$", word):
+        raise ValueError(f"expected a word and {size} numbers, got {len(line.split(' ')) - 1}")
     vector = np.array(numbers, dtype=np.float32)
     if not np.isfinite(vector).all():
         raise ValueError(f"the vector of {word!r} holds NaN or infinity")

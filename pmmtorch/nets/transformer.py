@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from pmmtorch.pretrained import PADDING, Pieces
 from pmmtorch.vocabulary import Sentences
 
 _PIECES_AT_ONCE = 8192
+_PADDING_WORTH_A_CALL = 256
 _MIN_WINDOW = 8
 
 
@@ -132,7 +133,7 @@ class PretrainedEncoder(Encoder):
 
         # The windows of all rows form one batch.
         rows, numbers = (torch.arange(ids.shape[1] // stride + 1, device=device) <= last).nonzero().unbind(1)
-        starts, width = numbers.unsqueeze(1) * stride, _as_size(lengths.max().clamp(min=1, max=size))
+        starts, width = numbers.unsqueeze(1) * stride, _as_size(lengths.max().clamp(min=2, max=size))
         torch._check(rows.shape[0] > 0)
         offsets = starts + torch.arange(width, device=device)
         inside = ids[rows.unsqueeze(1), offsets.clamp(max=ids.shape[1] - 1)]
@@ -154,9 +155,24 @@ class PretrainedEncoder(Encoder):
         attention = (places < lengths + len(prefix) + len(suffix)).long()
         if torch.compiler.is_exporting():
             return _states(self.network, ids, attention)
-        step = max(1, _PIECES_AT_ONCE // ids.shape[1])
-        groups = zip(ids.split(step), attention.split(step), strict=True)
-        return torch.cat([_states(self.network, *group) for group in groups])
+        sizes, order = attention.sum(1).sort(descending=True, stable=True)
+        states = []
+        for group, width in _groups(sizes.tolist()):
+            found = _states(self.network, ids[order[group], :width], attention[order[group], :width])
+            states.append(F.pad(found, (0, 0, 0, ids.shape[1] - width)))
+        return torch.cat(states)[order.argsort()]
+
+
+def _groups(sizes: list[int]) -> Iterator[tuple[slice, int]]:
+    """Runs of falling sizes, with their widths. A run ends when it is full, or its padding would cost much."""
+    first = 0
+    for place, size in enumerate(sizes):
+        width = sizes[first]
+        is_full = place > first and (place - first + 1) * width > _PIECES_AT_ONCE
+        if is_full or (size < 0.8 * width and (width - size) * (len(sizes) - place) > _PADDING_WORTH_A_CALL):
+            yield slice(first, place), width
+            first = place
+    yield slice(first, None), sizes[first]
 
 
 def _close_up(pieces: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,9 +184,9 @@ def _close_up(pieces: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _as_size(count: Tensor) -> Any:
-    """A positive number, in a way that an exported graph computes again for each input."""
+    """A number above 1, in a way that an exported graph computes again for each input."""
     size = count.item()
-    torch._check(size > 0)
+    torch._check(size > 1)  # Attention has another code path for one position.
     return size
 
 

@@ -97,6 +97,7 @@ def _trace(tagger: Tagger, sentences: list[list[str]]) -> Any:
                 input_names=["words", "mask"],
                 output_names=["tags"],
                 dynamic_shapes=({0: "batch", 1: "length"},) * 2,
+                custom_translation_table={torch.ops.aten.logaddexp.default: _logaddexp},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -105,6 +106,13 @@ def _trace(tagger: Tagger, sentences: list[list[str]]) -> Any:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     return program
+
+
+def _logaddexp(one, other):  # type: ignore[no-untyped-def]  # The exporter reads annotations as ONNX types.
+    """The stock translation exponentiates first, so a long unseen word would get probability 0."""
+    op = require("onnxscript", "onnx").opset18
+    top = op.Max(one, other)
+    return op.Add(top, op.Softplus(op.Sub(op.Min(one, other), top)))
 
 
 @contextmanager
