@@ -217,7 +217,7 @@ class WordModel(BuiltInModel):
         case_logits = self.shape_cases(shape).unflatten(-1, (NUM_CASES, size))
         case_logits = case_logits + (1 + trust[0]) * (2 * counts).log1p()
         case_logits = case_logits + trust[1] * counts.sum(-1, keepdim=True).log1p()
-        impossible = ((2 * case_bits + 1).unsqueeze(-1) >> cases) & 1 == 0
+        impossible = (2 * case_bits + 1).unsqueeze(-1).bitwise_right_shift(cases) & 1 == 0
         return WordTerms(
             vector=self._vector(word, suffix, shape * NUM_CASES + case),
             group=group,

@@ -144,6 +144,7 @@ def fit(training: Training, title: str, score_name: str) -> None:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning.utilities._pytree")
+            warnings.filterwarnings("ignore", "Found .* in eval mode")  # a frozen pretrained encoder
             trainer.fit(training)
     except (FloatingPointError, ValueError) as error:
         raise FloatingPointError(
