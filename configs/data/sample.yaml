@@ -9,5 +9,5 @@ data:
 
 trainer:
   learning_rate: 5.0e-3
-  default_epochs: 7
+  default_epochs: 12
   min_steps: 0

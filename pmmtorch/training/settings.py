@@ -20,7 +20,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 _JOBS = ("train", "compare", "distill")
 _GROUPS = ("head", "encoder", "objective", "data", "trainer")
-_PATHS = ("output_dir", "teacher", "text", "data.train", "data.dev", "data.test")
+_PATHS: tuple[str, ...] = ("output_dir", "teacher", "text", "data.train", "data.dev", "data.test")
 _PATHS += ("encoder.model", "encoder.vectors")
 
 Config = dict[str, Any]
