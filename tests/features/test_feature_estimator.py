@@ -79,6 +79,21 @@ def test_min_freq_leaves_out_rare_pairs():
     assert set(FeatureCRF(c1=0).fit(X, TAGS).state_features_) == {("a", "X"), ("b", "Y")}
 
 
+@pytest.mark.parametrize("scale", [1, 1e12])
+def test_real_features_of_any_scale_are_learned(scale):
+    values = np.random.default_rng(0).normal(size=(50, 6, 2))
+    X = [[{"a": a * scale, "b": np.float32(b)} for a, b in row] for row in values]
+    y = np.where(values.sum(2) > 0, "up", "down")
+    assert FeatureCRF().fit(X, y).score(X, y) > 0.95
+
+
+def test_one_sentence_is_not_taken_for_many(crf):
+    with pytest.raises(ValueError, match="sentence 0 is 'We'; pass lists of words"):
+        crf.predict(["We", "met"])
+    with pytest.raises(ValueError, match="sentence 0 is a dict"):
+        crf.predict([{"word": "We"}])
+
+
 def test_gold_tags_are_held_to_their_scheme():
     X, y = [["a", "b"], ["b", "a"]], [["B-X", "I-X"], ["O", "I-X"]]
     with pytest.warns(UserWarning, match="1 gold spans open with I-"):

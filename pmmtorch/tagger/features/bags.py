@@ -11,7 +11,8 @@ import numpy as np
 TRANSITIONS = "transitions"
 """The key under which a word's feature dict holds the features of the move into that word."""
 
-_LISTS = (list, tuple, set, frozenset)
+_DICTS, _LISTS = (dict, Mapping), (list, tuple, set, frozenset)  # dict comes first for speed
+_NESTED = _DICTS + _LISTS
 
 
 class Bags(NamedTuple):
@@ -49,12 +50,12 @@ class Collector:
     def _flatten(self, features: Any, prefix: str) -> None:
         append = self._names.append
         if isinstance(features, _LISTS):
-            for name in sorted(features, key=str) if isinstance(features, set | frozenset) else features:
+            for name in features if isinstance(features, (list, tuple)) else sorted(features, key=str):
                 if not isinstance(name, str):
                     raise ValueError(f"a list of features holds their names, got {name!r:.40}")
                 append(prefix + name)
             return
-        if not isinstance(features, dict | Mapping):
+        if not isinstance(features, _DICTS):
             raise ValueError(f"expected a feature dict or a list of feature names, got {features!r:.40}")
         for key, value in features.items():
             if isinstance(value, str):
@@ -65,7 +66,7 @@ class Collector:
                 append(f"{prefix}{key}")
             elif isinstance(value, Real | np.bool_):
                 self._add_number(f"{prefix}{key}", value)
-            elif isinstance(value, (Mapping, *_LISTS)):
+            elif isinstance(value, _NESTED):
                 self._flatten(value, f"{prefix}{key}:")
             else:
                 raise ValueError(
@@ -95,6 +96,7 @@ class Collector:
 
 def split(features: Any) -> tuple[Any, Any]:
     """A word's features for its tag, and those for the move into it."""
-    if isinstance(features, dict | Mapping) and isinstance(features.get(TRANSITIONS), (Mapping, *_LISTS)):
-        return {key: value for key, value in features.items() if key != TRANSITIONS}, features[TRANSITIONS]
-    return features, ()
+    move = features.get(TRANSITIONS) if isinstance(features, _DICTS) else None
+    if move is None or not isinstance(move, _NESTED):
+        return features, ()
+    return {key: value for key, value in features.items() if key != TRANSITIONS}, move

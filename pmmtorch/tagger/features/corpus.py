@@ -51,6 +51,11 @@ class FeatureCorpus(EncodedCorpus):
         joint_features: Callable | None,
     ) -> None:
         sentences = list(sentences)
+        for number, sentence in enumerate(sentences):
+            if isinstance(sentence, dict):
+                raise ValueError(
+                    f"sentence {number} is a dict; pass a list of feature dicts for each sentence"
+                )
         check_sentences(sentences, tag_lists)
         self.bags: dict[str, Bags] = {}
         collectors = {source: Collector(ids[source]) for source in ids if source != TEMPLATE}
@@ -70,10 +75,10 @@ class FeatureCorpus(EncodedCorpus):
         super().__init__(words, tag_lists, describe, labels)
         self._first_words = np.cumsum([0, *self.lengths])
         for number, sentence in enumerate(sentences if collectors else ()):
-            for position in range(len(sentence)):
+            for position, item in enumerate(sentence):
                 try:
                     if STATE in ids:
-                        state, move = split(features(sentence, position) if features else sentence[position])
+                        state, move = split(features(sentence, position) if features else item)
                         collectors[STATE].add(state)
                         collectors[TRANSITION].add(move if position else ())
                     if joint_features:

@@ -86,7 +86,9 @@ class FeatureCRF(BaseEstimator):
 
     def predict(self, X: Items) -> list[list[str]]:
         """The most probable tags of each sentence."""
-        return self._tagger.predict(X)  # type: ignore[arg-type]
+        X = list(X)
+        check_sentences(X)  # The tagger would take a list of words for so many raw sentences.
+        return self._tagger.predict(X)
 
     def predict_single(self, sentence: Sequence[Any]) -> list[str]:
         return self.predict([sentence])[0]
@@ -99,7 +101,7 @@ class FeatureCRF(BaseEstimator):
             rows = zip(chain.marginals().tolist(), chain.mask.sum(1).tolist(), strict=True)
             return [[dict(zip(names, word, strict=True)) for word in row[:length]] for row, length in rows]
 
-        return tagger._ask(tagger.encode(X), by_tag)  # type: ignore[arg-type]
+        return tagger._ask(tagger.encode(list(X)), by_tag)
 
     def predict_marginals_single(self, sentence: Sequence[Any]) -> list[dict[str, float]]:
         return self.predict_marginals([sentence])[0]

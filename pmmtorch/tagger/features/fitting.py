@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn.utils import vector_to_parameters
 
 from pmmtorch.labels import Labels, find_break, repair
 from pmmtorch.tagger.features import owlqn, template
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from pmmtorch.tagger.features.model import FeatureTagger
 
 _SCORES_AT_ONCE = 2**21
+_GROWTH = 0.6  # The loss's curvature in a weight is taken to be this power of its feature's count.
 
 log = logging.getLogger(__name__)
 
@@ -39,42 +42,44 @@ def fit(tagger: FeatureTagger, sentences: Sequence[Sequence], tag_lists: Sequenc
     limit = _SCORES_AT_ONCE // (K * K if has_moves else K)
     batches = [corpus.batch(group) for group in _groups(corpus.lengths, limit)]
 
+    zeros = {source: _zero_table(tagger, source, list(names), batches) for source, names in ids.items()}
+    tagger._hold({source: table for source, (table, _) in zeros.items()})
     moves = np.bincount(np.concatenate([_gold_moves(batch, K)[1] for batch in batches]), minlength=K * K)
-    tables, sizes = zip(
-        *(_zero_table(tagger, source, list(ids[source]), batches) for source in ids), strict=True
-    )
-    tagger._hold(dict(zip(ids, tables, strict=True)))
-    parameters = [tagger.transitions, *(table.weights for table in tagger.tables.values())]
+    curvature = np.concatenate([(moves + 1) ** _GROWTH, *(guess for _, guess in zeros.values())])
     learned = torch.from_numpy((moves >= max(options.min_freq, 1)) | options.all_possible_transitions)
+    smooth = partial(_objective, tagger, batches, learned)
 
-    def smooth(weights: Tensor) -> tuple[float, Tensor]:
-        torch.nn.utils.vector_to_parameters(weights, parameters)
-        value, gradient = options.c2 * weights.square().sum().item(), 2 * options.c2 * weights
-        parts = gradient.split([parameter.numel() for parameter in parameters])
-        for batch in batches:
-            with torch.enable_grad():
-                loss = tagger.loss(batch, reduction="sum")
-            value += loss.item()
-            for part, grad in zip(
-                parts, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True
-            ):
-                if grad is not None:
-                    part += grad.flatten()
-        parts[0].mul_(learned)
-        return float(value), gradient
-
-    history = []
-    # A weight's curvature grows with its feature's count, but more slowly once the model has learned it.
-    curvature = (torch.from_numpy(np.concatenate([moves + 1, *sizes])).float() + 2 * options.c2) ** 0.6
-    steps = owlqn.minimise(smooth, curvature, float(options.c1), options.delta)
+    history: list[float] = []
+    steps = owlqn.minimise(
+        smooth, torch.from_numpy(curvature + 2 * options.c2).float(), float(options.c1), options.delta
+    )
     for weights, value in islice(steps, options.max_iterations and options.max_iterations + 1):
         if history and len(history) % 10 == 0:
             log.info("iteration %d: objective %.1f, %d weights", len(history), value, weights.count_nonzero())
         history.append(value)
-    torch.nn.utils.vector_to_parameters(weights.clone(), parameters)
+    vector_to_parameters(weights, tagger.parameters())
     tagger.transitions.data = tagger.transitions.data.clone()  # or it would keep the whole vector alive
     tagger._hold({source: table.pruned() for source, table in tagger.tables.items()})
     return history[1:]
+
+
+@torch.enable_grad()
+def _objective(
+    tagger: FeatureTagger, batches: list[FeatureBatch], learned: Tensor, weights: Tensor
+) -> tuple[float, Tensor]:
+    """The loss with its L2 penalty, and its gradient. Of the moves, only the `learned` ones get one."""
+    parameters, c2 = list(tagger.parameters()), float(tagger.options.c2)
+    vector_to_parameters(weights, parameters)
+    value, gradient = c2 * weights.square().sum().item(), 2 * c2 * weights
+    for parameter, part in zip(parameters, gradient.split([p.numel() for p in parameters]), strict=True):
+        parameter.grad = part.view_as(parameter)  # so each backward pass adds to `gradient`
+    for batch in batches:
+        loss = tagger(batch).loss(batch.tags, "sum")
+        loss.backward()
+        value += loss.item()
+    tagger.zero_grad()
+    gradient[: len(learned)] *= learned
+    return value, gradient
 
 
 def _legal_gold(tag_lists: Sequence[Sequence], labels: Labels) -> Sequence[Sequence]:
@@ -138,7 +143,7 @@ def _gold(source: str, batch: FeatureBatch, K: int) -> tuple[np.ndarray, np.ndar
 def _zero_table(
     tagger: FeatureTagger, source: str, names: list[str], batches: list[FeatureBatch]
 ) -> tuple[Table, np.ndarray]:
-    """A weight for each feature and column that meet in the gold tags, and the feature's Σ value² there."""
+    """A weight for each feature and column that meet in the gold tags, and a guess at its curvature."""
     options, K, width = tagger.options, len(tagger.labels), tagger.tables[source].width
     starts, ids, values = batches[0].bags[source]
     shape = len(starts) - 1, len(names)
@@ -161,4 +166,4 @@ def _zero_table(
         reaches = np.array([template.reach(name) for name in names])
         kept &= abs(counts.col // K - template.REACH) <= reaches[counts.row]
     table = Table.of(names, width, counts.row[kept], counts.col[kept], np.zeros(kept.sum()))
-    return table, squares.data[kept]
+    return table, (squares.data * counts.data ** (_GROWTH - 1))[kept]

@@ -112,7 +112,8 @@ class FeatureTagger(Tagger):
     def forward(self, batch: FeatureBatch, leave_out: bool = False) -> Chain:  # type: ignore[override]
         """The law of the batch's tags."""
         (B, T), K = batch.places.shape, len(self.labels)
-        states, moves, start = [], self.transitions, None
+        moves: Tensor = self.transitions
+        states, start = [], None
         for source, table in self.tables.items():
             bags = batch.bags[source]
             if source == TEMPLATE:
