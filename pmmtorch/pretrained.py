@@ -48,6 +48,11 @@ class Pieces:
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True  # The word "[SEP]" is text like any other.
 
+    @property
+    def words(self) -> list[str]:
+        """The corpus's lowercased words, as the other vocabularies list them."""
+        return list(dict.fromkeys(form.lower() for form in self.forms))
+
     def rows(self, words: Sequence[str]) -> list[list[int]]:
         """WIDTH piece ids for each word, padded with -1: at least one, and both ends of a longer word."""
         for word in words:

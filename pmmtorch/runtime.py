@@ -11,6 +11,7 @@ import numpy as np
 
 from pmmtorch.extras import require
 from pmmtorch.pretrained import Pieces, VectorVocabulary
+from pmmtorch.text import Token, tokenize
 from pmmtorch.vocabulary import Lexicon, Sentences, Vocabulary, check_sentences
 
 FORMAT_VERSION = 1
@@ -41,6 +42,11 @@ class OnnxTagger:
             raise ValueError(f"{path} was exported by a newer pmmtorch: upgrade this one")
         self.labels: list[str] = json.loads(metadata["labels"])
         self._vocabularies = [KINDS[kind](**data) for kind, data in json.loads(metadata["vocabularies"])]
+        self._known = frozenset(self._vocabularies[0].words)
+
+    def tokenize(self, text: str) -> list[Token]:
+        """The words of a raw string, with their offsets, as `Tagger.tokenize` splits it."""
+        return tokenize(text, self._known)
 
     def inputs(self, sentences: Sentences) -> dict[str, np.ndarray]:
         """The graph's inputs for these sentences as one batch, of at least one position."""
@@ -54,9 +60,11 @@ class OnnxTagger:
         rows = np.hstack([_describe(vocabulary, list(types)) for vocabulary in self._vocabularies])
         return {"words": rows[index], "mask": mask}
 
-    def predict(self, sentences: Sentences) -> list[list[str]]:
-        """The most probable tags of each sentence, from batches of bounded size."""
-        sentences = [sentences] if isinstance(sentences, str) else list(sentences)
+    def predict(self, texts: Sequence[Sequence[str] | str] | str) -> list:
+        """The most probable tags of each list of words or raw string. One string alone gives one list."""
+        if isinstance(texts, str):
+            return self.predict([texts])[0]
+        sentences = [[t.text for t in self.tokenize(row)] if isinstance(row, str) else row for row in texts]
         check_sentences(sentences)
         answers: list[list[str]] = [[] for _ in sentences]
         order = sorted(range(len(sentences)), key=lambda number: -len(sentences[number]))

@@ -37,7 +37,7 @@ class PretrainedEncoder(Encoder):
     look_back = math.inf
     vocabulary: Any
 
-    def __init__(self, pieces: Pieces, options: dict[str, Any], network: nn.Module | None = None) -> None:
+    def __init__(self, pieces: Pieces, options: dict[str, Any], network: Any = None) -> None:
         """Without a `network`, build the one that `pieces` describes, to be filled with saved weights."""
         nn.Module.__init__(self)
         self.vocabulary, self.dropout = pieces, options["dropout"]
@@ -72,7 +72,8 @@ class PretrainedEncoder(Encoder):
             window: at most how many pieces the model reads at once; its own limit holds too.
             dropout: on the features. The model keeps its inner dropout unless it is frozen.
         """
-        tokenizer, network = _download(model, revision)
+        tokenizer, whole = _download(model, revision)
+        network = _encoder_of(whole)
         marked = tokenizer.backend_tokenizer.encode("a")
         inner = [place for place, word in enumerate(marked.word_ids) if word is not None]
         prefix, suffix = marked.ids[: inner[0]], marked.ids[inner[-1] + 1 :]
@@ -85,7 +86,7 @@ class PretrainedEncoder(Encoder):
             raise ValueError(f"the window must hold at least {_MIN_WINDOW} pieces, got {limit}")
         pieces = Pieces(
             tokenizer=json.loads(tokenizer.backend_tokenizer.to_str()),
-            config=json.loads(network.config.to_json_string(use_diff=False)),
+            config=json.loads(whole.config.to_json_string(use_diff=False)),
             prefix=prefix,
             suffix=suffix,
             unknown=tokenizer.unk_token_id or tokenizer.eos_token_id or 0,
@@ -164,7 +165,7 @@ class PretrainedEncoder(Encoder):
 
 
 def _groups(sizes: list[int]) -> Iterator[tuple[slice, int]]:
-    """Runs of falling sizes, with their widths. A run ends when it is full, or its padding would cost much."""
+    """Runs of falling sizes, with their widths. A run ends when full, or when padding would cost much."""
     first = 0
     for place, size in enumerate(sizes):
         width = sizes[first]
@@ -205,7 +206,7 @@ def _is_causal(network: nn.Module, piece: int, model: str) -> bool:
     return torch.allclose(one, other, rtol=0, atol=1e-6)
 
 
-def _download(model: str, revision: str) -> tuple[Any, nn.Module]:
+def _download(model: str, revision: str) -> tuple[Any, Any]:
     if not model:
         raise ValueError("name the pretrained model, as in encoder.model=google-bert/bert-base-cased")
     transformers = require("transformers", "transformers")
@@ -213,7 +214,13 @@ def _download(model: str, revision: str) -> tuple[Any, nn.Module]:
     source = str(folder) if folder.is_dir() else model
     options = {"revision": revision, "trust_remote_code": False}
     try:
-        network = transformers.AutoModel.from_pretrained(source, dtype=torch.float32, **options)
+        config = transformers.AutoConfig.from_pretrained(source, **options).to_dict()
+        if config.get("quantization_config"):
+            raise ValueError("its weights are quantised; use the model that it was made from")
+        settings = _settings(config)
+        network = transformers.AutoModel.from_pretrained(
+            source, config=settings, dtype=torch.float32, **options
+        )
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
     except (OSError, ValueError) as error:
         raise ValueError(
@@ -224,14 +231,17 @@ def _download(model: str, revision: str) -> tuple[Any, nn.Module]:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise ValueError(f"{model} has no tokenizer files: save its tokenizer in the same folder")
     tokenizer.backend_tokenizer.no_padding()
-    return tokenizer, _encoder_of(network)
+    return tokenizer, network
 
 
-def _unfilled(config: dict[str, Any]) -> nn.Module:
+def _unfilled(config: dict[str, Any]) -> Any:
     transformers = require("transformers", "transformers")
-    settings = transformers.AutoConfig.for_model(**_without_code(config))
     with require("transformers.initialization", "transformers").no_init_weights():
-        return _encoder_of(transformers.AutoModel.from_config(settings, trust_remote_code=False))
+        return _encoder_of(transformers.AutoModel.from_config(_settings(config), trust_remote_code=False))
+
+
+def _settings(config: dict[str, Any]) -> Any:
+    return require("transformers", "transformers").AutoConfig.for_model(**_without_code(config))
 
 
 def _without_code(config: Any) -> Any:
@@ -240,14 +250,13 @@ def _without_code(config: Any) -> Any:
         return config
     names_code = ("auto_map", "implementation", "quantization_config", "kernel_config")
     return {
-        key: _without_code(value) for key, value in config.items() if not any(n in key for n in names_code)
+        key: _without_code(value)
+        for key, value in config.items()
+        if not any(n in str(key) for n in names_code)
     }
 
 
-def _encoder_of(network: Any) -> nn.Module:
+def _encoder_of(network: Any) -> Any:
     """The first half of a model such as T5; any other model whole. Neither keeps a cache."""
-    config = network.config
-    config.use_cache = False
-    if config.is_encoder_decoder:
-        network = network.get_encoder()
-    return network
+    network.config.use_cache = False
+    return network.get_encoder() if network.config.is_encoder_decoder else network

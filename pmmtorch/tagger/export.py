@@ -52,7 +52,7 @@ def export(tagger: Tagger, path: str | Path, overwrite: bool = False) -> None:
     vocabularies = [] if tagger.encoder is None else [tagger.encoder.vocabulary]
     if "word_model" in tagger.config["head"]:
         vocabularies.insert(0, tagger.word_model.lexicon)
-    known = list(getattr(vocabularies[0], "words", None) or vocabularies[0].forms)
+    known = vocabularies[0].words
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:

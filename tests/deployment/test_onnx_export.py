@@ -110,7 +110,9 @@ def test_an_exported_tagger_gives_the_same_tags(tmp_path, tiny, vectors, head, e
     main(["export", str(tmp_path / "model"), str(tmp_path / "m.onnx")])
     expected = tagger.predict(SENTENCES)
     assert len(set(sum(expected, []))) > 1
-    assert OnnxTagger(tmp_path / "m.onnx").predict(SENTENCES) == expected
+    exported, text = OnnxTagger(tmp_path / "m.onnx"), "Ada saw a near-river, well-known Hopper."
+    assert exported.predict(SENTENCES) == expected
+    assert exported.tokenize(text) == tagger.tokenize(text) and exported.predict(text) == tagger.predict(text)
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
 
     script = "import sys; sys.modules['torch'] = None; from pmmtorch.runtime import OnnxTagger;"
@@ -140,6 +142,8 @@ def test_refusals(tmp_path, monkeypatch, capsys):
         export(tagger, tmp_path / "model" / "weights.safetensors", overwrite=True)
     with pytest.raises(ValueError, match="same tags as its source"):
         export(tagger.to_generative(), tmp_path / "m.onnx")
+    with pytest.raises(ValueError, match="computed in Python"):
+        export(Tagger.build(*corpus(20), head="feature_crf"), tmp_path / "m.onnx")
     with pytest.raises(ValueError, match="cannot open"):
         OnnxTagger(tmp_path / "old.onnx")
     assert (tmp_path / "old.onnx").read_text() == "kept"

@@ -146,7 +146,8 @@ def test_no_code_from_a_folder_is_run(tiny, tmp_path):
     with pytest.raises(ValueError, match="cannot load the pretrained model"):
         build(source)
 
-    build(tiny("bert")).save(tmp_path / "model")
+    (source / "config.json").write_text(json.dumps(config | code | {"attn_implementation": "no_such_kernel"}))
+    build(source).save(tmp_path / "model")
     file = tmp_path / "model" / "vocabulary.json"
     saved = json.loads(file.read_text())
     saved["config"] |= code | {"_name_or_path": str(source), "attn_implementation": "no_such_kernel"}
