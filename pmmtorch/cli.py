@@ -77,8 +77,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise
         named = isinstance(error, OSError) and error.filename and error.strerror
         parser.exit(1, f"error: {f'{error.filename}: {error.strerror}' if named else error}\n")  # type: ignore[union-attr]
-    except KeyboardInterrupt:
-        parser.exit(130, "interrupted\n")
+    except KeyboardInterrupt as interruption:
+        parser.exit(130, ". ".join(["interrupted", *interruption.args]) + "\n")
     finally:
         log.removeHandler(handler)
 
@@ -128,7 +128,6 @@ def _parser() -> argparse.ArgumentParser:
 def _run_job(arguments: argparse.Namespace, overrides: list[str]) -> None:
     from omegaconf import OmegaConf
 
-    from pmmtorch.training import folder
     from pmmtorch.training.settings import Settings
 
     file = arguments.config
@@ -142,19 +141,10 @@ def _run_job(arguments: argparse.Namespace, overrides: list[str]) -> None:
     if arguments.show:
         print("---\n".join(OmegaConf.to_yaml(config) for config in configs), end="")
         return
-    folder.assign(configs)
 
-    import pytorch_lightning
+    from pmmtorch.training.jobs import execute
 
-    from pmmtorch.training import compare, distill, run
-
-    logging.getLogger(pytorch_lightning.__name__).setLevel(logging.WARNING)
-    prepare = {"train": run, "compare": compare, "distill": distill}[arguments.command].prepare
-    # Check the later jobs of a sweep before the first trains, without holding all their data in memory.
-    for job, config in zip(jobs[1:], configs[1:], strict=True):
-        prepare(job, config)
-    for job, config in zip(jobs, configs, strict=True):
-        prepare(job, config)()
+    execute(jobs, configs)
 
 
 def _export(model: Path, output: Path, overwrite: bool) -> None:

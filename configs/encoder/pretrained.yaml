@@ -10,3 +10,4 @@ trainer:
   max_epochs: 4
   warmup: 0.1
   weight_decay: 0.01
+  checkpoint_seconds: 600   # a checkpoint is four times the model's size

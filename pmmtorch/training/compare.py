@@ -1,14 +1,15 @@
 """The `compare` command: train each head under each objective that suits it, and report them side by side."""
 
 import itertools
+import json
 import logging
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pmmtorch.data import Corpus
 from pmmtorch.evaluation import measure
-from pmmtorch.training import feature_crf, folder, run
+from pmmtorch.training import feature_crf, folder, ranks, run
 from pmmtorch.training.settings import Config, Settings, require_number
 
 _LISTS = {"head": "heads", "objective": "objectives", "train_size": "sizes"}
@@ -54,7 +55,7 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
     return runs or unsuited[:1]  # building that one tells the user why it cannot run
 
 
-def prepare(settings: Settings, config: Config) -> Callable[[], None]:
+def prepare(settings: Settings, config: Config) -> run.Job:
     """Check the input of every run of the `compare` command, and return the job itself."""
     runs = plan(settings, config)
     corpus = run.load_corpus(config)
@@ -63,21 +64,40 @@ def prepare(settings: Settings, config: Config) -> Callable[[], None]:
     # A model on two sentences finds a bad option now, not after the runs before it.
     for one in {(head, one["objective"]["name"]): one for head, one in runs}.values():
         run.Run(one | {"train_size": min(2, len(corpus.splits["train"]))}, corpus)
-    return lambda: _compare(config, runs, corpus)
+    shared, digest = _shared(config, [one for _, one in runs]), run.digest(corpus)
+    return run.Job(shared, digest, lambda: _compare(shared, digest, runs, corpus))
 
 
-def _compare(config: Config, runs: list[tuple[str, Config]], corpus: Corpus) -> None:
+def _compare(shared: Config, digest: str, runs: list[tuple[str, Config]], corpus: Corpus) -> None:
     """Write `results.json` after each run, a folder for each under `runs/`, and at the end `report.html`."""
     rows: list[dict[str, Any]] = []
-    with folder.claim(_shared(config, [one for _, one in runs])) as output:
+
+    def publish(current: run.Run, head: str, name: str, row: dict[str, Any]) -> None:
+        rows.append(row | {"head": head, "folder": name})
+        if head == _CONVERTED_HEAD and current.tagger.look_ahead < float("inf"):
+            rows.append(_twin(current, rows[-1], corpus, output))
+        folder.write_json(output / "results.json", {"corpus": corpus.describe(), "runs": rows})
+
+    with run.claim(shared, digest) as output:
+        earlier = ranks.first(lambda: _earlier_rows(output / "results.json"))
         for number, (head, one) in enumerate(runs, 1):
-            current = run.Run(one, corpus)
-            row = current.execute(f"{number}/{len(runs)} {head}, {one['objective']['name']}")
-            rows.append(row | {"head": head, "folder": f"runs/{Path(one['output_dir']).name}"})
-            if head == _CONVERTED_HEAD and current.tagger.look_ahead < float("inf"):
-                rows.append(_twin(current, rows[-1], corpus, output))
-            folder.write_json(output / "results.json", {"corpus": corpus.describe(), "runs": rows})
-    run.finish(output, corpus, rows)
+            current, name = run.Run(one, corpus), f"runs/{Path(one['output_dir']).name}"
+            title = f"{number}/{len(runs)} {head}, {one['objective']['name']}"
+            kept = [row for row in earlier if row["folder"] == name]
+            is_finished: bool = ranks.first(partial(folder.is_finished, current.resolved_config(), digest))
+            if kept and is_finished:
+                log.info("%s: finished earlier", title)
+                rows += kept
+            else:
+                current.execute(title, digest, partial(publish, current, head, name))
+        ranks.first(lambda: run.finish(output, corpus, rows))
+
+
+def _earlier_rows(path: Path) -> list[dict[str, Any]]:
+    try:
+        return json.loads(path.read_bytes())["runs"] if path.exists() else []
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, so the comparison cannot resume: {error}") from error
 
 
 def _shared(config: Config, runs: list[Config]) -> Config:
@@ -97,7 +117,7 @@ def _shared(config: Config, runs: list[Config]) -> Config:
 def _twin(source: run.Run, row: dict[str, Any], corpus: Corpus, output: Path) -> dict[str, Any]:
     """Convert a trained CRF, and measure the generative model from scratch. It has no training of its own."""
     twin = source.tagger.to_generative()
-    twin.save(output / row["folder"] / "converted")
+    twin.save(output / row["folder"] / "converted", overwrite=True)
     return {
         "objective": "converted",
         "converted_from": row["head"],

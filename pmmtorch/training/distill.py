@@ -1,5 +1,6 @@
 """The `distill` command: fit a causal student to any tagger's posterior by the KL between their chains."""
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,14 @@ class Distillation(run.Run):
             loss = loss - self.weight * chain.log_partition()
         return loss.sum() / own.mask.sum()
 
-    def fit(self, title: str) -> dict[str, Any]:
-        row = super().fit(title)
+    def digest(self) -> str:
+        weights = hashlib.sha256()
+        for tensor in self.teacher.state_dict().values():
+            weights.update(tensor.cpu().flatten().view(torch.uint8).numpy())
+        return run.digest(self.corpus, self.text, weights.hexdigest())
+
+    def measure(self) -> dict[str, Any]:
+        row = super().measure()
         for split in ("dev", "test"):
             row[split]["kl"] = measure.mean_kl(self.teacher, self.tagger, self.corpus.lists(split)[0])
         teacher = measure.describe(self.teacher) | measure.evaluate(
@@ -55,7 +62,7 @@ class Distillation(run.Run):
         return row | {"teacher": teacher}
 
 
-def prepare(settings: Settings, config: Config) -> Callable[[], None]:
+def prepare(settings: Settings, config: Config) -> run.Job:
     """Check the input of the `distill` command, and return the job, which writes a folder as `train` does."""
     run.check_weight_is_used(settings, config)
     labelled, path = config["data"]["name"] != "none", config["text"]
@@ -68,7 +75,7 @@ def prepare(settings: Settings, config: Config) -> Callable[[], None]:
         _check_same_task(corpus, teacher)
     else:
         corpus, text = _label(text, Path(path), teacher, config["seed"]), []
-    return Distillation(config, corpus, teacher, text).execute_and_report
+    return Distillation(config, corpus, teacher, text).as_job()
 
 
 def _label(text: list[list[str]], path: Path, teacher: Tagger, seed: int) -> Corpus:

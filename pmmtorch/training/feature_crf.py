@@ -19,7 +19,7 @@ def is_chosen(config: Config) -> bool:
 
 
 def check_overrides(settings: Settings, config: Config) -> None:
-    """Refuse the trainer's options on the command line, which would do nothing. A saved config has them all."""
+    """Refuse trainer options on the command line, which would do nothing. A saved config has them all."""
     typed = replace(settings, file=None).overridden()
     unused = {key for key in typed if key.startswith("trainer")} - {"trainer.threads"}
     if is_chosen(config) and unused:

@@ -7,6 +7,8 @@ from typing import Any
 from pmmtorch.training.settings import require_number
 
 _MAX_STRETCH = 10  # min_steps multiplies default_epochs by at most this
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+_NOT_OFFERED = ("callbacks", "plugins", "enable_checkpointing", "use_distributed_sampler")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Recipe:
     min_steps: int
     patience: int
     threads: int
+    checkpoint_seconds: float | None
+    logger: Any
     lightning: dict[str, Any]
 
     @classmethod
@@ -40,6 +44,21 @@ class Recipe:
         betas = self.betas if isinstance(self.betas, list) else []
         if len(betas) != 2 or not all(isinstance(beta, float) and 0 <= beta < 1 for beta in betas):
             raise ValueError(f"trainer.betas must be two fractions such as [0.9,0.99], got {self.betas!r}")
+        if self.checkpoint_seconds is not None:
+            require_number("trainer.checkpoint_seconds", self.checkpoint_seconds, 0)
+        for name in ("accumulate_grad_batches", "num_nodes", "log_every_n_steps"):
+            require_number(f"trainer.{name}", self.lightning.get(name, 1), 1, whole=True)
+        if (precision := self.lightning.get("precision", 32)) not in (32, *_PRECISIONS):
+            raise ValueError(f"trainer.precision must be one of {', '.join(_PRECISIONS)}, got {precision!r}")
+        if self.lightning.get("strategy", "auto") not in ("auto", "ddp"):
+            raise ValueError("trainer.strategy must be auto or ddp: several devices always train by DDP")
+        if taken := [name for name in _NOT_OFFERED if name in self.lightning]:
+            raise ValueError(f"trainer.{taken[0]} cannot be set: pmmtorch sets it, so that a run can resume")
+
+    @property
+    def accumulation(self) -> int:
+        """How many batches make one step on each device."""
+        return self.lightning.get("accumulate_grad_batches", 1)
 
     def plan(self, steps_per_epoch: int) -> tuple[int, int]:
         """The planned epochs and the patience. A small corpus gets more of both, to reach `min_steps`."""

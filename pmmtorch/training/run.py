@@ -1,10 +1,13 @@
 """One training run: build a tagger from its settings, fit it, measure it and write its folder."""
 
+import hashlib
+import json
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from hydra.utils import get_object
@@ -15,11 +18,35 @@ from pmmtorch.evaluation import measure, report
 from pmmtorch.evaluation.scores import main_score, score
 from pmmtorch.labels import Labels
 from pmmtorch.tagger import Tagger
-from pmmtorch.training import feature_crf, folder, loop
+from pmmtorch.training import feature_crf, folder, loggers, loop, ranks
 from pmmtorch.training.recipe import Recipe
 from pmmtorch.training.settings import Config, Settings, require_number
 
+_SEEDS_BETWEEN_RANKS = 1_000_003
+
 log = logging.getLogger(__name__)
+
+
+class Job(NamedTuple):
+    """What a command has checked and is ready to do. The first two say which folder it may resume."""
+
+    config: Config
+    digest: str
+    execute: Callable[[], None]
+
+
+def digest(corpus: Corpus, *more: Any) -> str:
+    """A fingerprint of what a run learns from and is scored on."""
+    content = [[corpus.lists(split) for split in ("train", "dev", "test")], *more]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+@contextmanager
+def claim(config: Config, digest: str) -> Iterator[Path]:
+    """Rank 0 holds the job's folder, and the other ranks share its refusal."""
+    with ExitStack() as stack:
+        ranks.first(lambda: stack.enter_context(folder.claim(config, digest)))
+        yield Path(config["output_dir"])
 
 
 def load_corpus(config: Config) -> Corpus:
@@ -50,7 +77,9 @@ def check(config: Config, corpus: Corpus) -> None:
         raise ValueError(
             f"encoder.{min(unused)} is set, but this head has no encoder: choose one with encoder="
         )
-    loop.make_trainer(Recipe.from_config(config["trainer"]))
+    recipe = Recipe.from_config(config["trainer"])
+    loop.make_trainer(recipe)
+    loggers.choose(recipe.logger, Path())
 
 
 def check_weight_is_used(settings: Settings, config: Config) -> None:
@@ -108,27 +137,44 @@ class Run:
             "train_size": len(self.sentences),
         }
         if feature_crf.is_chosen(self.config):
-            return row | feature_crf.fit(self.tagger, self.sentences, self.tags, self.corpus, title)
-        torch.manual_seed(self.config["seed"])
+            return row | ranks.first(
+                lambda: feature_crf.fit(self.tagger, self.sentences, self.tags, self.corpus, title)
+            )
+        torch.manual_seed(self.config["seed"] + _SEEDS_BETWEEN_RANKS * ranks.rank())  # for dropout
         lengths = list(map(len, self.sentences))
         batches = loop.Batches(lengths, self.collator(), self.recipe.batch_size, self.config["seed"])
         dev_sentences, dev_tags = self.corpus.lists("dev")
         metric = main_score(self.corpus.scheme)
 
         def dev_score() -> float:
-            return score(dev_tags, self.tagger.predict(dev_sentences), self.corpus.scheme)[metric]
+            return score(dev_tags, ranks.spread(self.tagger.predict, dev_sentences), self.corpus.scheme)[
+                metric
+            ]
 
         training = loop.Training(self.tagger, self.loss, dev_score, self.recipe, batches)
-        loop.fit(training, title, f"dev {metric}")
+        output = Path(self.config["output_dir"])
+        chosen = ranks.each(lambda: [] if ranks.rank() else self.loggers(output))
+        loop.fit(training, title, f"dev {metric}", output / folder.CHECKPOINT, chosen)
         seconds = training.history[-1]["seconds"]
         return row | {
-            **measure.describe(self.tagger),
-            **measure.evaluate(self.tagger, self.corpus),
+            **ranks.first(self.measure),
             "train_seconds": seconds,
             "train_words_per_second": sum(lengths) * len(training.history) / seconds,
             "best_epoch": training.best_epoch,
             "history": training.history,
         }
+
+    def measure(self) -> dict[str, Any]:
+        return measure.describe(self.tagger) | measure.evaluate(self.tagger, self.corpus)
+
+    def loggers(self, output: Path) -> list[Any]:
+        built = [build() for build in loggers.choose(self.recipe.logger, output)]
+        for logger in built:
+            logger.log_hyperparams(self.resolved_config())
+        return built
+
+    def digest(self) -> str:
+        return digest(self.corpus)
 
     def resolved_config(self) -> Config:
         """The run's settings, with the model's defaults written out, and λ under `objective` alone."""
@@ -136,29 +182,40 @@ class Run:
         kept = {key: value for key, value in self.config.items() if key != "generative_weight"}
         return kept | {"head": built["head"], "encoder": built["encoder"] or {"name": "none"}}
 
-    def execute(self, title: str) -> dict[str, Any]:
-        """Train, and write the config, `model/` and `metrics.json` to `output_dir`. Returns the run's row."""
-        with folder.claim(self.resolved_config()) as output:
-            row = self.fit(title)
-            self.tagger.save(output / "model")
-        folder.write_json(output / "metrics.json", row | {"corpus": self.corpus.describe()})
-        return row
+    def execute(self, title: str, fingerprint: str, publish: Callable[[dict[str, Any]], None]) -> None:
+        """Train or resume, and write the config, `model/` and `metrics.json` to `output_dir`.
 
-    def execute_and_report(self) -> None:
-        row = self.execute(f"{self.config['head']['name']}, {self.objective}")
-        finish(Path(self.config["output_dir"]), self.corpus, [row])
+        Rank 0 then passes the run's row to `publish`. Until that returns, the run counts as unfinished.
+        """
+        with claim(self.resolved_config(), fingerprint) as output:
+            row = self.fit(title)
+
+            def write() -> None:
+                self.tagger.save(output / "model", overwrite=True)  # an earlier attempt's, at most
+                folder.write_json(output / "metrics.json", row | {"corpus": self.corpus.describe()})
+                publish(row)
+
+            ranks.first(write)
+
+    def as_job(self) -> Job:
+        title, fingerprint = f"{self.config['head']['name']}, {self.objective}", self.digest()
+
+        def publish(row: dict[str, Any]) -> None:
+            finish(Path(self.config["output_dir"]), self.corpus, [row])
+
+        return Job(self.resolved_config(), fingerprint, lambda: self.execute(title, fingerprint, publish))
 
 
 def finish(output: Path, corpus: Corpus, rows: list[dict[str, Any]]) -> None:
     """Write `report.html` and print the table of scores."""
     results = {"corpus": corpus.describe(), "runs": rows}
-    (output / "report.html").write_text(report.html(results), encoding="utf-8")
+    folder.write(output / "report.html", report.html(results).encode())
     report.print_table(results)
     print(f"Report: {(output / 'report.html').resolve()}")
 
 
-def prepare(settings: Settings, config: Config) -> Callable[[], None]:
+def prepare(settings: Settings, config: Config) -> Job:
     """Check the input of the `train` command, and return the job itself."""
     check_weight_is_used(settings, config)
     feature_crf.check_overrides(settings, config)
-    return Run(config, load_corpus(config)).execute_and_report
+    return Run(config, load_corpus(config)).as_job()

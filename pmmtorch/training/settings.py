@@ -170,6 +170,8 @@ def _as_overrides(content: Mapping[Any, Any], prefix: str = "") -> Iterator[str]
 def _literal(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_literal, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_literal(item)}" for key, item in value.items()) + "}"
     if isinstance(value, str):
         return QuotedString(value, Quote.single).with_quotes()
     return "null" if value is None else str(value)
