@@ -24,6 +24,25 @@ def _lstm(tensors: list[Tensor]) -> list[Tensor]:
     return [outputs, hidden[0], cell[0]]
 
 
+def _onnx_lstm(tensors: list[Tensor]) -> list[Tensor]:
+    """`_lstm` as ONNX's own operator. The exporter's translation declares the length to be the example's."""
+    inputs, hidden, cell, flat = tensors
+    (batch, length, width), size = inputs.shape, hidden.shape[1]
+    # ONNX orders the gates as input, output, forget, cell.
+    reads, recurs, *biases = (
+        torch.cat([weight.split(size)[gate] for gate in (0, 3, 1, 2)])[None]
+        for weight in _unpack(flat, width, size)
+    )
+    outputs, hidden, cell = torch.onnx.ops.symbolic_multi_out(
+        "LSTM",
+        [inputs.transpose(0, 1), reads, recurs, torch.cat(biases, 1), None, hidden[None], cell[None]],
+        {"hidden_size": size},
+        dtypes=[inputs.dtype] * 3,
+        shapes=[(length, 1, batch, size), (1, batch, size), (1, batch, size)],
+    )
+    return [outputs[:, 0].transpose(0, 1), hidden[0], cell[0]]
+
+
 # torch.compile would unroll an LSTM, and so compile it again for every length. It sees these two operators.
 @torch.library.custom_op("pmmtorch::lstm", mutates_args=())
 def _opaque_lstm(tensors: list[Tensor]) -> list[Tensor]:
@@ -78,6 +97,8 @@ class Recurrent(nn.Module):
                 state = torch.lstm_cell(inputs.squeeze(1), state, *weights)
                 return state[0].unsqueeze(1), state
             run = _opaque_lstm if torch.compiler.is_dynamo_compiling() else _lstm
+            if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
+                run = _onnx_lstm
             outputs, *after = run([inputs, *state, flat])
         return outputs, tuple(after)
 

@@ -112,6 +112,7 @@ def test_an_exported_tagger_gives_the_same_tags(tmp_path, tiny, vectors, head, e
     assert len(set(sum(expected, []))) > 1
     exported, text = OnnxTagger(tmp_path / "m.onnx"), "Ada saw a near-river, well-known Hopper."
     assert exported.predict(SENTENCES) == expected
+    assert exported.session.get_outputs()[0].shape == ["batch", "length"]
     assert exported.tokenize(text) == tagger.tokenize(text) and exported.predict(text) == tagger.predict(text)
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
 
