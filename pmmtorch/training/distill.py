@@ -12,9 +12,11 @@ from pmmtorch.data import Corpus, read_text
 from pmmtorch.data.corpus import as_dataset, hold_out
 from pmmtorch.evaluation import measure
 from pmmtorch.labels import detect_scheme
+from pmmtorch.schemes import convert
 from pmmtorch.tagger import Batch, Tagger
-from pmmtorch.training import run
+from pmmtorch.training import feature_crf, run
 from pmmtorch.training.settings import Config, Settings
+from pmmtorch.vocabulary import lowercased
 
 
 class Distillation(run.Run):
@@ -24,11 +26,15 @@ class Distillation(run.Run):
         self.teacher, self.text = teacher.eval(), text
         super().__init__(config, corpus, teacher.labels)
         self.objective = "distilled"
+        inherited = {"lowercase", "answer_scheme"} & set(teacher.metadata)
+        self.tagger.metadata |= {key: teacher.metadata[key] for key in inherited}
 
     def training_set(self) -> tuple[list[list[str]], list[list[str]]]:
         """The teacher's best paths stand in for gold tags where the student's word model counts words."""
         sentences = super().training_set()[0] + self.text
-        return sentences, self.teacher.predict(sentences)
+        sentences = lowercased(sentences) if self.teacher.metadata.get("lowercase") else sentences
+        scheme = self.teacher.labels.scheme if "answer_scheme" in self.teacher.metadata else None
+        return sentences, [convert(tags, scheme) for tags in self.teacher.predict(sentences)]
 
     def collator(self) -> Callable[[list[int]], Any]:
         for_student, for_teacher = super().collator(), self.teacher.encode(self.sentences).batch
@@ -65,6 +71,8 @@ class Distillation(run.Run):
 def prepare(settings: Settings, config: Config) -> run.Job:
     """Check the input of the `distill` command, and return the job, which writes a folder as `train` does."""
     run.check_weight_is_used(settings, config)
+    if feature_crf.is_chosen(config):
+        raise ValueError("feature_crf learns from tags alone, so it can be a teacher but not a student")
     labelled, path = config["data"]["name"] != "none", config["text"]
     if not labelled and path is None:
         raise ValueError("distill needs words to learn from: add data=CORPUS, text=FILE or both")
@@ -82,11 +90,12 @@ def _label(text: list[list[str]], path: Path, teacher: Tagger, seed: int) -> Cor
     splits = {"train": as_dataset(text, teacher.predict(text))}
     notes = hold_out(splits, path, seed)
     notes.append("There are no gold tags: the scores measure agreement with the teacher's best paths.")
-    return Corpus(f"{path.name}, tagged by the teacher", splits, detect_scheme(teacher.labels), notes=notes)
+    scheme = teacher.metadata.get("answer_scheme") or detect_scheme(teacher.labels)
+    return Corpus(f"{path.name}, tagged by the teacher", splits, scheme, notes=notes)
 
 
 def _check_same_task(corpus: Corpus, teacher: Tagger) -> None:
-    names = {tag for tags in corpus.lists("train")[1] for tag in tags}
+    names = {tag for tags in corpus.lists("train")[1] for tag in tags if tag}
     if 2 * len(names & set(teacher.labels)) < min(len(names), len(teacher.labels)):
         raise ValueError(
             f"the teacher tags {', '.join(teacher.labels[:5])}, ... but {corpus.title} has "

@@ -53,6 +53,12 @@ def test_options_that_cannot_work_are_refused(override, message, tmp_path, capsy
     assert re.search(message, capsys.readouterr().err) and not (tmp_path / "a").exists()
 
 
+def test_it_is_refused_as_a_student(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["distill", "teacher=any", "data=sample", "head=feature_crf", f"output_dir={tmp_path}"])
+    assert "not a student" in capsys.readouterr().err
+
+
 def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/features.md").read_text("utf-8"), re.DOTALL)
