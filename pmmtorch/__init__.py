@@ -18,15 +18,19 @@ if TYPE_CHECKING:
     from pmmtorch.labels import Labels as Labels
     from pmmtorch.tagger import Tagger as Tagger
     from pmmtorch.tagger.features.estimator import FeatureCRF as FeatureCRF
+    from pmmtorch.training.in_memory import train as train
 
 __version__ = "0.1.0"
 
+_SUBMODULES: tuple[str, ...]
 _SUBMODULES = ("chain", "data", "equivalence", "evaluation", "heads", "labels", "nets", "tagger", "training")
+_SUBMODULES += ("schemes",)
 _HOMES = {
     "Chain": "chain",
     "FeatureCRF": "tagger.features.estimator",
     "Labels": "labels",
     "Tagger": "tagger",
+    "train": "training.in_memory",
     **dict.fromkeys(("CRF", "MEMM", "HMM", "PMC", "PMM", "check_causal", "word_mask"), "heads"),
 }
 __all__ = sorted(_HOMES)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from pmmtorch.commands.arguments import add_commands
 from pmmtorch.extras import MissingExtra
 
 _JOBS = {
@@ -38,7 +39,8 @@ config groups:
   head       crf, causal_crf, feature_crf, memm, hmm, pmc, pmm
   encoder    bilstm, lstm, window, pretrained, none; each head brings a default
   objective  discriminative, generative, hybrid
-  data       sample (synthetic, offline), ewt_pos, ewt_ner, files
+  data       a file or a folder; sample (synthetic, offline), files, hub,
+             ewt_pos, ewt_ner, wnut17, conll2000, broad_twitter, wikigold, ncbi_disease
   trainer    default, gpu"""
 
 
@@ -47,11 +49,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     # Overrides may stand on both sides of a flag, where argparse would take only the first group.
     arguments, rest = parser.parse_known_args(argv)
+    if arguments.command == "tag" and arguments.file == "-" and len(rest) == 1 and rest[0][:1] != "-":
+        arguments.file = rest.pop()
+    if arguments.command == "score" and not arguments.predicted and len(rest) == 1 and rest[0][:2] != "--":
+        arguments.predicted = rest.pop()
     if rest and (arguments.command not in _JOBS or any(item.startswith("-") for item in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
 
-    from hydra.errors import HydraException
-    from omegaconf.errors import OmegaConfBaseException
+    refusals: tuple[type[Exception], ...] = (ValueError, MissingExtra, OSError, FloatingPointError)
+    if arguments.command in _JOBS:
+        from hydra.errors import HydraException
+        from omegaconf.errors import OmegaConfBaseException
+
+        refusals += (HydraException, OmegaConfBaseException)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the console's encoding
@@ -59,24 +69,28 @@ def main(argv: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        if arguments.command == "convert":
+        if arguments.command == "tag":
+            from pmmtorch.commands import tag
+
+            tag.run(arguments)
+        elif arguments.command in ("score", "evaluate"):
+            from pmmtorch.commands import score
+
+            score.run(arguments)
+        elif arguments.command == "convert":
             _convert(arguments.model, arguments.output, arguments.known_words_only)
         elif arguments.command == "export":
             _export(arguments.model, arguments.output, arguments.overwrite)
         else:
             _run_job(arguments, [*arguments.overrides, *rest])
-    except (
-        ValueError,
-        MissingExtra,
-        OSError,
-        FloatingPointError,
-        HydraException,
-        OmegaConfBaseException,
-    ) as error:
+    except BrokenPipeError:  # The reader has had enough, as `head` does. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        parser.exit(141)
+    except refusals as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
         named = isinstance(error, OSError) and error.filename and error.strerror
-        parser.exit(1, f"error: {f'{error.filename}: {error.strerror}' if named else error}\n")  # type: ignore[union-attr]
+        parser.exit(1, f"error: {f'{error.filename}: {error.strerror}' if named else error}\n")  # type: ignore[attr-defined]
     except KeyboardInterrupt as interruption:
         parser.exit(130, ". ".join(["interrupted", *interruption.args]) + "\n")
     finally:
@@ -84,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="pmmtorch", description="Train and compare sequence taggers.")
+    parser = argparse.ArgumentParser(prog="pmmtorch", description="Train, compare and run sequence taggers.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (summary, examples) in _JOBS.items():
         job = commands.add_parser(
@@ -108,6 +122,7 @@ def _parser() -> argparse.ArgumentParser:
         job.add_argument("--config-name", "-cn", metavar="NAME", help="use FOLDER/NAME.yaml as --config")
         job.add_argument("--multirun", "-m", action="store_true", help="run each combination of a,b values")
         job.add_argument("--show", action="store_true", help="print the settings in force and stop")
+    add_commands(commands)
     summary = "write the generative model whose posterior is exactly a trained tagger's"
     convert = commands.add_parser("convert", help=summary, description=summary)
     convert.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as runs/a/model")

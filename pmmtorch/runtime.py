@@ -11,8 +11,9 @@ import numpy as np
 
 from pmmtorch.extras import require
 from pmmtorch.pretrained import Pieces, VectorVocabulary
+from pmmtorch.schemes import convert
 from pmmtorch.text import Token, tokenize
-from pmmtorch.vocabulary import Lexicon, Sentences, Vocabulary, check_sentences
+from pmmtorch.vocabulary import Lexicon, Sentences, Vocabulary, check_sentences, lowercased
 
 FORMAT_VERSION = 1
 KINDS: dict[str, Callable[..., Any]] = {
@@ -41,6 +42,8 @@ class OnnxTagger:
         if int(metadata["pmmtorch_format"]) > FORMAT_VERSION:
             raise ValueError(f"{path} was exported by a newer pmmtorch: upgrade this one")
         self.labels: list[str] = json.loads(metadata["labels"])
+        self._lowercase = json.loads(metadata.get("lowercase", "false"))
+        self._answer_scheme = json.loads(metadata.get("answer_scheme", "null"))
         self._vocabularies = [KINDS[kind](**data) for kind, data in json.loads(metadata["vocabularies"])]
         self._known = frozenset(self._vocabularies[0].words)
 
@@ -51,6 +54,7 @@ class OnnxTagger:
     def inputs(self, sentences: Sentences) -> dict[str, np.ndarray]:
         """The graph's inputs for these sentences as one batch, of at least one position."""
         check_sentences(sentences)
+        sentences = lowercased(sentences) if self._lowercase else sentences
         types = {"": 0}  # Padding points to the first type.
         words = [types.setdefault(word, len(types)) for sentence in sentences for word in sentence]
         lengths = np.array([len(sentence) for sentence in sentences], dtype=np.int64)
@@ -77,7 +81,7 @@ class OnnxTagger:
                     raise ValueError(f"sentence {number}: the model gives every tag sequence probability 0")
                 answers[number] = [self.labels[tag] for tag in path[: len(sentences[number])]]
             first += len(group)
-        return answers
+        return [convert(tags, self._answer_scheme) for tags in answers]
 
 
 def _describe(vocabulary: Any, words: Sequence[str]) -> np.ndarray:

@@ -31,6 +31,12 @@ def check_word(word: object) -> None:
         raise ValueError(f"the word {word[:20]!r}... is longer than {MAX_WORD_LENGTH} characters")
 
 
+def lowercased(sentences: Sentences) -> list[list[str]]:
+    """The words as a model that was trained on lowercased text reads them."""
+    check_sentences(sentences)
+    return [[word.lower() if isinstance(word, str) else word for word in words] for words in sentences]
+
+
 def check_sentences(sentences: Sentences, tag_lists: Sequence[Sequence] | None = None) -> None:
     """Refuse what is not a list of lists of words, or tags that do not line up with them."""
     for number, sentence in enumerate(sentences):

@@ -6,6 +6,8 @@ data:
   task: ner        # or pos
   sentences: 1000  # for training; dev has 200 and test 400
   seed: 0
+  convert_to: null
+  lowercase: false
 
 trainer:
   learning_rate: 5.0e-3

@@ -1,4 +1,4 @@
-"""Word accuracy, and span precision, recall and F1 as conlleval counts them."""
+"""Word accuracy, and span precision, recall and F1, both as conlleval counts them and strictly."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,29 +6,42 @@ from typing import Any
 
 from seqeval.metrics.sequence_labeling import get_entities
 
-from pmmtorch.labels import SCHEMES
+from pmmtorch import schemes
+from pmmtorch.labels import find_spans
 
-TagLists = Sequence[Sequence[str]]
+TagLists = Sequence[Sequence[str | None]]
 
 
 def score(gold: TagLists, predicted: TagLists, scheme: str | None) -> dict[str, Any]:
     """Score predictions against gold tags, both in `scheme` (None for tags that mark no spans).
 
-    Returns "accuracy" over words; with a scheme, "precision", "recall" and "f1" over spans; and "labels",
-    those three and the gold count for each span type, or for each tag if there is no scheme.
+    A gold tag of None is unknown. That word is not scored, and both sides' spans stop short of it.
+
+    Returns:
+        "accuracy" over "words". With a scheme, conlleval-style "precision", "recall" and "f1" over spans,
+        from the counts "gold", "found" and "correct"; and under "strict" those six again, without the
+        predicted spans that break the scheme. Under "labels", the six for each span type, or for each tag if
+        there is no scheme.
     """
     if list(map(len, gold)) != list(map(len, predicted)):
         raise ValueError("gold and predicted tags must have the same sentences, of the same lengths")
-    pairs = [pair for rows in zip(gold, predicted, strict=True) for pair in zip(*rows, strict=True)]
-    scores: dict[str, Any] = {"accuracy": _ratio(sum(true == guess for true, guess in pairs), len(pairs))}
+    truths, guesses = _flat(gold), _flat(predicted)
+    hits = [
+        true == guess
+        for rows in zip(gold, predicted, strict=True)
+        for true, guess in zip(*rows, strict=True)
+        if true
+    ]
+    scores: dict[str, Any] = {"accuracy": _ratio(sum(hits), len(hits)), "words": len(hits)}
 
-    expected, found = _items(gold, scheme), _items(predicted, scheme)
+    expected, found = _items(truths, truths, scheme), _items(guesses, truths, scheme)
     counts = [Counter(item[0] for item in items) for items in (expected & found, expected, found)]
     if scheme is not None:
         scores |= _f1(*(count.total() for count in counts))
+        legal = _items(_flat([_well_formed(tags, scheme) for tags in predicted]), truths, scheme)
+        scores["strict"] = _f1(len(expected & legal), len(expected), len(legal))
     scores["labels"] = {
-        label: _f1(*(count[label] for count in counts)) | {"gold": counts[1][label]}
-        for label in sorted(counts[1] | counts[2])
+        label: _f1(*(count[label] for count in counts)) for label in sorted(counts[1] | counts[2])
     }
     return scores
 
@@ -38,15 +51,55 @@ def main_score(scheme: str | None) -> str:
     return "f1" if scheme else "accuracy"
 
 
-def _items(tag_lists: TagLists, scheme: str | None) -> set[tuple[str, int, int]]:
-    """Each span, or each word if there is no scheme, as (label, first position, last position)."""
+def as_text(scores: dict[str, Any], scheme: str | None) -> str:
+    """For spans, the report of the Perl conlleval, and then each kind of F1 by its name."""
+    accuracy = f"accuracy: {100 * scores['accuracy']:6.2f}%"
     if scheme is None:
-        return {(tag, at, at) for at, tag in enumerate(tag for tags in tag_lists for tag in tags)}
+        rows = [f"{tag:>17}: {_rates(row)}  {row['found']}" for tag, row in scores["labels"].items()]
+        return "\n".join([f"processed {scores['words']} tokens.", accuracy, *rows])
+    kinds = {"conlleval-style": scores, f"strict {scheme}": scores["strict"]}
+    return "\n".join(
+        [
+            f"processed {scores['words']} tokens with {scores['gold']} phrases; "
+            f"found: {scores['found']} phrases; correct: {scores['correct']}.",
+            f"{accuracy}; {_rates(scores)}; FB1: {100 * scores['f1']:6.2f}",
+            *(
+                f"{kind:>17}: {_rates(row)}; FB1: {100 * row['f1']:6.2f}  {row['found']}"
+                for kind, row in scores["labels"].items()
+            ),
+            "",
+            *(f"{name:>17}: {_rates(row)}; F1: {100 * row['f1']:6.2f}" for name, row in kinds.items()),
+        ]
+    )
+
+
+def _rates(row: dict[str, float]) -> str:
+    return f"precision: {100 * row['precision']:6.2f}%; recall: {100 * row['recall']:6.2f}%"
+
+
+def _flat(tag_lists: TagLists) -> list[str | None]:
+    """All the tags in one list, with None after each sentence."""
+    return [tag for tags in tag_lists for tag in (*tags, None)]
+
+
+def _items(tags: list[str | None], gold: list[str | None], scheme: str | None) -> set[tuple[str, int, int]]:
+    """Each span, or each word if there is no scheme, as (label, first position, last position)."""
+    scored = [tag if true else None for tag, true in zip(tags, gold, strict=True)]
+    if scheme is None:
+        return {(tag, at, at) for at, tag in enumerate(scored) if tag}
     # seqeval knows only the prefixes B, I, E and S, and takes any other first letter for a span's as well.
-    roles = SCHEMES[scheme]
-    flat = [tag for tags in tag_lists for tag in (*tags, "O")]
-    spelled = {tag: roles[tag[0]] + tag[1:] if tag.partition("-")[0] in roles else "O" for tag in set(flat)}
-    return set(get_entities([spelled[tag] for tag in flat]))
+    spelled = {tag: role + tag[1:] for tag in set(scored) if tag and (role := schemes.role(tag)) != "O"}
+    return set(get_entities([spelled.get(tag or "", "O") for tag in scored]))
+
+
+def _well_formed(tags: Sequence[str | None], scheme: str) -> list[str | None]:
+    """The tags, with O in place of each span that the scheme would write otherwise."""
+    kept, proper = list(tags), schemes.convert([tag or "O" for tag in tags], scheme)
+    if kept != proper:
+        for _, start, end in find_spans(tags):
+            if kept[start:end] != proper[start:end]:
+                kept[start:end] = ["O"] * (end - start)
+    return kept
 
 
 def _f1(correct: int, expected: int, found: int) -> dict[str, float]:
@@ -54,6 +107,9 @@ def _f1(correct: int, expected: int, found: int) -> dict[str, float]:
         "precision": _ratio(correct, found),
         "recall": _ratio(correct, expected),
         "f1": _ratio(2 * correct, expected + found),
+        "gold": expected,
+        "found": found,
+        "correct": correct,
     }
 
 

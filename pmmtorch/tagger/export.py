@@ -60,6 +60,8 @@ def export(tagger: Tagger, path: str | Path, overwrite: bool = False) -> None:
         program.model.metadata_props.update(
             pmmtorch_format=str(runtime.FORMAT_VERSION),
             labels=json.dumps(tagger.labels.names),
+            lowercase=json.dumps(tagger.metadata.get("lowercase", False)),
+            answer_scheme=json.dumps(tagger.metadata.get("answer_scheme")),
             vocabularies=json.dumps([[type(v).__name__, dataclasses.asdict(v)] for v in vocabularies]),
         )
         draft = Path(scratch, "draft.onnx")

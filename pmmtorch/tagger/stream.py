@@ -11,6 +11,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from pmmtorch.schemes import Speller
 from pmmtorch.tagger.online import Decoder, Filter
 from pmmtorch.tagger.reader import Place
 from pmmtorch.vocabulary import check_word
@@ -44,7 +45,7 @@ class Stream:
         _check_options(tagger, max_delay, lag)
         self.tagger, self.is_finished = tagger, False
         self._delay, self._place = int(tagger.look_ahead), Place()
-        self._filter = Filter(lag)
+        self._filter, self._speller = Filter(lag), Speller(tagger.metadata.get("answer_scheme"))
         self._decoder = Decoder(None if max_delay is None else max_delay - self._delay)
         self.last = Step(-1 - self._delay, None, None, 0.0, [])
         with tagger.reading():  # Its one-off preparation should not delay the first word.
@@ -64,7 +65,7 @@ class Stream:
                     tags += self._take(*reader.advance([self._place], [reader.padding()])[0]).committed
                 end = reader.end_scores(self._place.head or ())
             self._filter.close(end)
-            self.last = self._report(self._decoder.close(end))
+            self.last = self._report(self._decoder.close(end), is_last=True)
             tags += self.last.committed
         self.is_finished, self.last = True, self.last._replace(committed=tags)
         return tags
@@ -93,14 +94,17 @@ class Stream:
             self.last = self._report(self._decoder.push(scores))
         return self.last
 
-    def _report(self, tags: list[int]) -> Step:
+    def _report(self, tags: list[int], is_last: bool = False) -> Step:
         smoothed, names = self._filter.smoothed().astype("float32"), self.tagger.labels.names
+        committed = [names[tag] for tag in tags]
+        if self._speller.scheme is not None:
+            self._speller, committed = self._speller.push(committed, is_last)
         return Step(
             position=self._place.steps - 1 - self._delay,
             probs=torch.from_numpy(smoothed[-1]),
             smoothed=torch.from_numpy(smoothed),
             entropy=self._filter.entropy,
-            committed=[names[tag] for tag in tags],
+            committed=committed,
         )
 
 
@@ -117,6 +121,8 @@ def push_all(streams: Sequence[Stream], words: Sequence[str]) -> list[Step]:
             raise ValueError("streams that advance together must come from one tagger")
     if not streams:
         return []
+    if streams[0].tagger.metadata.get("lowercase"):
+        words = [word.lower() for word in words]
     with streams[0].tagger.reading() as reader:
         results = reader.advance([stream._place for stream in streams], reader.look_up(words))
     return [stream._take(*result) for stream, result in zip(streams, results, strict=True)]

@@ -22,6 +22,7 @@ from pmmtorch.nets import Encoder, WordModel
 from pmmtorch.nets.layers import State
 from pmmtorch.nets.transformer import PretrainedEncoder
 from pmmtorch.nets.words import PreparedWords
+from pmmtorch.schemes import convert as respell
 from pmmtorch.tagger import folder as model_folder
 from pmmtorch.tagger import parts
 from pmmtorch.tagger.batches import Batch, EncodedCorpus
@@ -31,7 +32,7 @@ from pmmtorch.tagger.pairwise import pairwise_chain
 from pmmtorch.tagger.reader import Reader
 from pmmtorch.tagger.stream import Stream
 from pmmtorch.text import Token, tokenize
-from pmmtorch.vocabulary import Lexicon, Sentences, check_sentences
+from pmmtorch.vocabulary import Lexicon, Sentences, check_sentences, lowercased
 
 T = TypeVar("T")
 TagLists = Sequence[Sequence[str | None]]
@@ -203,9 +204,8 @@ class Tagger(nn.Module):
 
     def _encode_texts(self, sentences: Texts) -> EncodedCorpus:
         rows = [sentences] if isinstance(sentences, str) else sentences
-        return self.encode(
-            [[t.text for t in self.tokenize(row)] if isinstance(row, str) else row for row in rows]
-        )
+        rows = [[t.text for t in self.tokenize(row)] if isinstance(row, str) else row for row in rows]
+        return self.encode(lowercased(rows) if self.metadata.get("lowercase") else rows)
 
     def chain(self, sentences: Texts) -> Chain:
         """The law of these sentences' tags, as one batch, without dropout or gradients."""
@@ -214,7 +214,7 @@ class Tagger(nn.Module):
             return self(corpus.batch(range(len(corpus))).to(self.device))
 
     def predict(self, sentences: Texts, forced: Sequence[Forced] | Forced = None) -> list:
-        """The most probable tags of each sentence.
+        """The most probable tags of each sentence, in the scheme of the training file.
 
         Args:
             sentences: each a list of words, or a raw string that `tokenize` splits. One string alone,
@@ -227,7 +227,8 @@ class Tagger(nn.Module):
             return self.predict([sentences], [choices])[0]
         corpus = self._encode_texts(sentences)
         allowed = None if forced is None else allowed_tags(choices, corpus.lengths, self.labels)
-        return self._ask(corpus, lambda chain: self.labels.decode(chain.viterbi()), allowed)
+        tag_lists = self._ask(corpus, lambda chain: self.labels.decode(chain.viterbi()), allowed)
+        return [respell(tags, self.metadata.get("answer_scheme")) for tags in tag_lists]
 
     def _ask(
         self, corpus: EncodedCorpus, query: Callable[[Chain], list[T]], allowed: list[ndarray] | None = None

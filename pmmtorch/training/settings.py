@@ -21,7 +21,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 _JOBS = ("train", "compare", "distill")
 _GROUPS = ("head", "encoder", "objective", "data", "trainer")
 _PATHS: tuple[str, ...] = ("output_dir", "teacher", "text", "data.train", "data.dev", "data.test")
-_PATHS += ("encoder.model", "encoder.vectors")
+_PATHS += ("data.path", "data.config", "data.revision", "encoder.model", "encoder.vectors")
 
 Config = dict[str, Any]
 
@@ -78,10 +78,10 @@ class Settings:
         """The primary config's name, and every override."""
         content = _load(self.file) if self.file else {}
         if "defaults" in content:
-            return _store("file", content), _choose_files(list(self.overrides))
+            return _store("file", content), _choose_files(list(self.overrides), self.folder)
         replaced = {_key(override) for override in self.overrides} & set(_GROUPS)
         kept = {key: value for key, value in content.items() if key not in replaced}
-        return _store(self.job), _choose_files([*_as_overrides(kept), *self.overrides])
+        return _store(self.job), _choose_files([*_as_overrides(kept), *self.overrides], self.folder)
 
 
 def _load(path: Path) -> Config:
@@ -127,16 +127,15 @@ def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _choose_files(overrides: list[str]) -> list[str]:
+def _choose_files(overrides: list[str], folder: Path | None) -> list[str]:
     """`data=my.conll`, and `data.train=my.conll` alone, are short for `data=files data.train=my.conll`."""
     values = {_key(override): override.partition("=")[2] for override in overrides}
     if "data" not in values:
         return ["data=files", *overrides] if "data.train" in values else overrides
-    path = Path(values["data"])
-    if not set(values["data"]) & set("./\\"):  # a group's name
+    name = values["data"]
+    is_group = any((root / "data" / f"{name}.yaml").is_file() for root in (SHIPPED, folder or SHIPPED))
+    if not set(name) & set("./\\") and (is_group or not name or not Path(name).exists()):
         return overrides
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder: name its files with data.train=, data.dev= and data.test=")
     return [*overrides, "data=files", f"data.train={values['data']}"]
 
 

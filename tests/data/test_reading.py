@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pmmtorch.data import columns, read, read_text
+from pmmtorch.data import read, read_text, records
 
 TOKENS = [["Ada", "Byron", "lived", "here"], ["#hashtag", "#", "12"]]
 TAGS = [["B-PER", "I-PER", "O", "O"], ["B-TOPIC", "O", "O"]]
@@ -109,9 +109,11 @@ def test_a_numbered_file_whose_tags_are_not_last(write):
     assert read(path)[0] == read(path, 2)[0] == {"tokens": ["in", "Oslo"], "tags": ["O", "B-LOC"]}
 
 
-def test_the_last_of_two_span_columns_is_taken_and_named(write, caplog):
-    assert read(write("EU NNP B-NP B-ORG\nwon VBD B-VP O\n"))[0]["tags"] == ["B-ORG", "O"]
-    assert "column 3" in caplog.text
+def test_two_span_columns_are_for_the_user_to_choose_between(write):
+    path = write("EU NNP B-NP B-ORG\nwon VBD B-VP O\n")
+    with pytest.raises(ValueError, match=r"set label_column.*: 2 \(B-NP, B-VP.*3 \(B-ORG, O"):
+        read(path)
+    assert read(path, 3)[0]["tags"] == ["B-ORG", "O"]
 
 
 def test_a_span_that_opens_with_inside_is_counted(write, caplog):
@@ -141,7 +143,7 @@ def test_a_span_that_opens_with_inside_is_counted(write, caplog):
         ("a B-X\nb I-X\n\nc B-X\n\nd B-X\ne E-X\n", {}, "line 7: 'E-X' is no tag of IOB2"),
         ("a B-X\nb I-X\nc 0\n", {}, "line 3: '0' is no tag of IOB2"),
         ("a S-X\n\nb S-X\n\nc U-X\n", {}, "line 5: 'U-X' is no tag of BIOES"),
-        pytest.param("a O\n" * (columns.MAX_SENTENCE_LENGTH + 1), {}, "past the limit", id="long"),
+        pytest.param("a O\n" * (records.MAX_SENTENCE_LENGTH + 1), {}, "past the limit", id="long"),
         pytest.param("".join(f"a{n} t{n}\n" for n in range(2001)), {}, "is label_column right", id="many"),
         pytest.param("".join(f"NOUN w{n}\n" for n in range(20)), {}, "may hold the words", id="swapped"),
     ],

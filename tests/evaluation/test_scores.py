@@ -12,7 +12,14 @@ def test_parts_of_speech_get_no_span_scores():
     scores = score([["VBD", "NN"]], [["RBD", "NN"]], None)
     assert scores["accuracy"] == 0.5
     assert "f1" not in scores
-    assert scores["labels"]["VBD"] == {"precision": 0, "recall": 0, "f1": 0, "gold": 1}
+    assert scores["labels"]["VBD"] == {
+        "precision": 0,
+        "recall": 0,
+        "f1": 0,
+        "gold": 1,
+        "found": 0,
+        "correct": 0,
+    }
 
 
 def test_a_span_may_open_with_inside_but_never_crosses_sentences():

@@ -1,0 +1,105 @@
+"""What every reader takes and gives, and the limits that it keeps to."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from pmmtorch.vocabulary import MAX_WORD_LENGTH
+
+MAX_SENTENCE_LENGTH = 20_000
+MAX_TEXT_LENGTH = 1_000_000
+UNLABELLED = "_"
+
+Column = int | str | None
+Row = tuple[str, ...]
+Tags = list[str | None]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where the user says that the tags, the words and the sentence ids are. None is for the reader to find.
+
+    Attributes:
+        label_names: the names of tags that are stored as numbers.
+        remembered: the columns and the "layout" of an earlier file, such as a model's training file.
+    """
+
+    label_column: Column = None
+    word_column: Column = None
+    sentence_column: Column = None
+    label_names: Sequence[str] | None = None
+    remembered: Mapping[str, Any] = field(default_factory=dict)
+
+    def recall(self, layout: object) -> Self:
+        """With the remembered columns filled in, if the earlier file had this layout too."""
+        if self.remembered.get("layout") != layout:
+            return self
+        options = ("label_column", "word_column", "sentence_column", "label_names")
+        return replace(
+            self, **{key: self.remembered.get(key) for key in options if getattr(self, key) is None}
+        )
+
+
+@dataclass(slots=True)
+class Sentence:
+    """Words, the line of each, and whatever else the input says about them."""
+
+    words: list[str]
+    lines: list[int]
+    tags: Tags = field(default_factory=list)
+    rows: list[Row] | None = None  # all the columns of each word
+    record: dict[str, Any] = field(default_factory=dict)  # the JSON object
+    text: str | None = None
+    offsets: list[tuple[int, int]] | None = None  # of each word in `text`
+
+
+@dataclass
+class Tagged:
+    """The words and tags of one file or dataset as written, None for `_`, and where each came from."""
+
+    name: str
+    tokens: list[list[str]]
+    tags: list[Tags]
+    lines: list[list[int]]
+    columns: dict[str, Any]
+    unit: str = "line"
+
+    @classmethod
+    def gather(cls, name: str, sentences: Iterable[Sentence], columns: dict[str, Any], unit: str) -> Self:
+        tagged = cls(name, [], [], [], columns, unit)
+        for sentence in sentences:
+            if sentence.words:
+                tagged.tokens.append(sentence.words)
+                tagged.tags.append(sentence.tags)
+                tagged.lines.append(sentence.lines)
+        if not tagged.tokens:
+            raise ValueError(f"{name} holds no sentences")
+        return tagged
+
+    def place(self, sentence: int, word: int = 0) -> str:
+        return f"{self.name}, {self.unit} {self.lines[sentence][word]}"
+
+    def tag_names(self) -> set[str]:
+        names: set[Any] = set().union(*self.tags)
+        return names - {None}
+
+
+def check_length(length: int) -> None:
+    if length > MAX_SENTENCE_LENGTH:
+        raise ValueError(
+            f"the sentence is past the limit of {MAX_SENTENCE_LENGTH:,} words; are the breaks between "
+            "sentences missing?"
+        )
+
+
+def check_words(words: Sequence[str]) -> None:
+    check_length(len(words))
+    if len(longest := max(words, key=len, default="")) > MAX_WORD_LENGTH:
+        raise ValueError(f"the word {longest[:20]!r}... is past the limit of {MAX_WORD_LENGTH:,} characters")
+
+
+def check_text(text: str) -> None:
+    if len(text) > MAX_TEXT_LENGTH:
+        raise ValueError(
+            f"the text is past the limit of {MAX_TEXT_LENGTH:,} characters; split it into sentences"
+        )
