@@ -8,7 +8,10 @@ import json
 import platform
 import resource
 import statistics
+import subprocess
+import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +23,15 @@ SHAPES = {
     "main": [(1, 20, 9), (32, 40, 9), (32, 128, 17), (32, 128, 50), (16, 128, 256), (2, 5000, 9)],
     "held-out": [(4, 13, 5), (64, 31, 13), (8, 300, 37), (128, 64, 23), (5, 77, 130), (3, 2000, 4)],
 }
+FIRST_CALL = """
+import sys, time, torch
+scores = torch.randn(4, 20, 9, device=sys.argv[1], requires_grad=True)
+begin = time.perf_counter()
+import pmmtorch
+pmmtorch.CRF(None, 9).to(scores.device).loss(scores, scores.argmax(2)).backward()
+scores.grad.tolist()
+print(time.perf_counter() - begin)
+"""
 PEER_MEMORY = 16 << 30
 """A CPU peer that needs more is reported as out of memory, instead of bringing the machine down."""
 
@@ -61,10 +73,24 @@ def measure(case: Case, device: str, seconds: float) -> dict[str, Any]:
 
 
 def matmul_gflops(device: str) -> float:
-    """The machine's float32 ceiling, as a large matrix product."""
+    """The machine's float32 ceiling, as its fastest large matrix product."""
     size = 8192 if device == "cuda" else 1536
     x = torch.randn(size, size, device=device)
-    return 2 * size**3 / median_ms(lambda: x @ x, device, 0.5) / 1e6
+    forms = [x, x.to_mkldnn()] if device == "cpu" and torch.backends.mkldnn.is_available() else [x]
+    fastest = min(median_ms(partial(torch.nn.functional.linear, y, y), device, 0.5) for y in forms)
+    return 2 * size**3 / fastest / 1e6
+
+
+def first_call_seconds(device: str) -> float:
+    """In a new process with a warm kernel cache: importing pmmtorch, and one loss with its gradient."""
+    command = [sys.executable, "-c", FIRST_CALL, device]
+    return [float(subprocess.check_output(command)) for _ in range(2)][1]
+
+
+def long_rows(device: str, seconds: float) -> dict[int, float]:
+    """Milliseconds for the loss and gradient of one row with 9 tags, by its length."""
+    lengths = (10_000, 100_000, 1_000_000)
+    return {T: median_ms(CASES["loss"](Problem(1, T, 9, device)).ours, device, seconds) for T in lengths}
 
 
 def main() -> None:
@@ -78,12 +104,15 @@ def main() -> None:
     if args.device == "cpu":
         resource.setrlimit(resource.RLIMIT_DATA, (PEER_MEMORY, PEER_MEMORY))
     results: dict[str, Any] = {
-        "device": torch.cuda.get_device_name() if args.device == "cuda" else platform.machine(),
+        "device": torch.cuda.get_device_name() if args.device == "cuda" else f"CPU ({platform.machine()})",
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
         "matmul_gflops": matmul_gflops(args.device),
-        "rows": [],
+        "first_call_seconds": first_call_seconds(args.device),
+        "long_rows_ms": long_rows(args.device, args.seconds),
     }
+    print(results)
+    results["rows"] = []
     for work in args.work:
         for shape in SHAPES[args.shapes]:
             problem = Problem(*shape, args.device)

@@ -24,6 +24,11 @@ def speed_up(row: dict[str, Any]) -> float | None:
     return min(times) / row["ours_ms"] if times else None
 
 
+def floor_ms(row: dict[str, Any], results: dict[str, Any]) -> float:
+    """Three K×K multiply-adds for each live position, at the rate of a large matrix product."""
+    return 6 * row["shape"][2] ** 2 * row["tokens"] / results["matmul_gflops"] / 1e6
+
+
 def _name(shape: list[int]) -> str:
     return "×".join(map(str, shape))
 
@@ -44,10 +49,16 @@ def table(results: dict[str, Any]) -> str:
         cells = {}
         for row in rows:
             ratio = speed_up(row)
-            cells[tuple(row["shape"])] = f"{f'{ratio:,.0f}x' if ratio else 'OOM'} ({row['ours_ms']:.2g})"
+            cells[tuple(row["shape"])] = (
+                f"{f'{ratio:,.0f}x' if ratio else 'OOM'} ({row['ours_ms']:.{2 if row['ours_ms'] < 100 else 3}g})"
+            )
         mean = statistics.geometric_mean(filter(None, map(speed_up, rows)))
         peers = " or ".join(rows[0]["peers_ms"])
         lines.append([TITLES[work], peers, *(cells.get(shape, "") for shape in shapes), f"**{mean:,.0f}x**"])
+    losses = {tuple(row["shape"]): row for row in results["rows"] if row["work"] == "loss"}
+    if losses:
+        distances = (f"{losses[s]['ours_ms'] / floor_ms(losses[s], results):,.1f}x" for s in shapes)
+        lines.append(["Loss and gradient, over its floor", "", *distances, ""])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
