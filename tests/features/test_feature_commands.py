@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from feature_cases import plain
 
-from pmmtorch import Tagger
+from pmmtorch import FeatureCRF, Tagger
 from pmmtorch.cli import main
 from pmmtorch.data import load_sample
 from pmmtorch.evaluation.scores import score
@@ -27,6 +27,23 @@ def test_train_takes_a_function_from_yaml_and_its_config_repeats_the_run(tmp_pat
     sentences, gold = load_sample(sentences=50).lists("test")
     predicted = Tagger.load(tmp_path / "a/model", features=plain).predict(sentences)
     assert score(gold, predicted, "IOB2")["f1"] == first["test"]["f1"] > 0
+
+
+def test_tag_and_evaluate_read_its_folder(tmp_path, capsys):
+    corpus = load_sample(sentences=50)
+    crf = FeatureCRF(max_iterations=10).fit(*corpus.lists("train"))
+    model, file = str(tmp_path / "model"), tmp_path / "test.conll"
+    crf.save(model)
+    sentences, gold = corpus.lists("dev")
+    rows = ["".join(map("{}\t{}\n".format, *pair)) for pair in zip(sentences, gold, strict=True)]
+    file.write_text("\n".join(rows), encoding="utf-8")
+
+    main(["tag", model, str(file), "--format", "jsonl"])
+    assert [json.loads(line)["tags"] for line in capsys.readouterr().out.splitlines()] == crf.predict(
+        sentences
+    )
+    main(["evaluate", model, str(file)])
+    assert f"{100 * crf.score(sentences, gold):.2f}%" in capsys.readouterr().out
 
 
 def test_compare_gives_it_the_discriminative_objective_alone(tmp_path):
