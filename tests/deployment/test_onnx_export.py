@@ -152,4 +152,4 @@ def test_refusals(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(SystemExit):
         main(["export", str(tmp_path / "model"), str(tmp_path / "m.onnx")])
-    assert "pip install 'pmmtorch[onnx]'" in capsys.readouterr().err
+    assert "pip install '.[onnx]'" in capsys.readouterr().err
