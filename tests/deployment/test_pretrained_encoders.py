@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import tiny_models
@@ -207,5 +208,13 @@ def test_refusals(tiny, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="tokenizer"):
         build(tmp_path / "bare")
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(ImportError, match=r"pmmtorch\[transformers\]"):
+    with pytest.raises(ImportError, match=r"\.\[transformers\]"):
         build(tiny("bert"))
+
+
+@pytest.mark.parametrize("name", ["generative", "vectors"])
+def test_folders_of_the_first_release_give_the_same_answers(name):
+    saved = Path(__file__).parent / "saved"
+    expected = json.loads((saved / "expected.json").read_text())
+    marginals = Tagger.load(saved / name).chain([expected["words"]]).marginals()[0]
+    torch.testing.assert_close(marginals, torch.tensor(expected[name]), atol=1e-4, rtol=0)
