@@ -48,8 +48,11 @@ def _spell(
 ) -> str | None:
     if tag is None or role(tag) == "O":
         return tag
-    if previous is None and source == "IOB1" != scheme and role(tag) == "I":
-        return None
+    # In IOB1 the first prefix of a span depends on the tag before it.
+    if previous is None and source not in (None, scheme):
+        doubtful = "I" if source == "IOB1" else "BS" if scheme == "IOB1" else ""
+        if role(tag) in doubtful:
+            return None
     if following is None and source in WITHOUT_ENDS and scheme not in WITHOUT_ENDS:
         return None
     opens = role(tag) in "BS" if previous is None else not continues(previous, tag)
@@ -60,7 +63,7 @@ def _spell(
         and (previous is None or (role(previous) != "O" and previous[1:] == tag[1:]))
     ):
         return "B" + tag[1:]
-    first, inner, last, single = PREFIXES[scheme]
+    first, inner, last, single = tuple(PREFIXES[scheme])
     return ((single if closes else first) if opens else (last if closes else inner)) + tag[1:]
 
 

@@ -17,8 +17,13 @@ log = logging.getLogger(__name__)
 
 
 def word_column(dialect: Dialect) -> int:
-    chosen = dialect.columns.word_column
-    return dialect.default_words if chosen is None else dialect.index("word_column", chosen)
+    chosen = dialect.default_words if dialect.columns.word_column is None else dialect.columns.word_column
+    if chosen is None:
+        raise ValueError(
+            f"{dialect.file.name}: set word_column, as no heading says which column holds the words: "
+            f"{', '.join(dialect.names)}"
+        )
+    return dialect.index("word_column", chosen)
 
 
 def sentences(dialect: Dialect) -> Iterator[Sentence]:
@@ -45,6 +50,10 @@ def parse(dialect: Dialect) -> Tagged:
     column = _label_column(dialect, dialect.columns.label_column, rows)
     if column == words:
         raise ValueError(f"{name}: column {words} holds the words, not the tags (columns count from 0)")
+    if not any(row[words] for row in rows):
+        raise ValueError(f"{name}: column {words} should hold the words, but is empty; set word_column")
+    if isinstance(column, int) and all(" " in row[words] and " " in row[column] for row in rows[:3]):
+        raise ValueError(f"{name} seems to have a sentence in each row; give a word a row, or JSONL")
     for sentence in found:
         sentence.tags = tags_in(name, sentence, column)
     if not any(any(sentence.tags) for sentence in found):
@@ -94,7 +103,7 @@ def _find_label_column(dialect: Dialect, rows: list[Row]) -> int:
     values = {
         index: list(dict.fromkeys([row[index] for row in rows]))
         for index in range(dialect.is_numbered, dialect.width)
-        if index != words and index not in dialect.ids
+        if index != words and index not in dialect.ids and (index > words or not rows[0][index].isdigit())
     }
     if not values:
         raise ValueError(f"{name} has no column left for the tags")

@@ -49,17 +49,18 @@ def content_lines(lines: list[str]) -> list[str]:
 def find_heading(lines: list[str], columns: Columns, separators: str) -> tuple[int, str, list[str]] | None:
     """The line number, the separator and the names of a row such as `word tag`, perhaps under a title."""
     chosen = (columns.word_column, columns.label_column, columns.sentence_column)
-    word, *others = (heading_name(name) if isinstance(name, str) else None for name in chosen)
+    word, label, sentence = (heading_name(name) if isinstance(name, str) else None for name in chosen)
     for separator in separators:
         widths = set()
         for number, line in enumerate(lines[:20], 1):
             names = [heading_name(cell) for cell in line[:1000].rstrip(f" {separator}").split(separator)]
             names = [name for name in names if name or separator != " "]
-            has_words = any(name in (*WORD_HEADINGS, word) for name in names)
-            has_more = any(
-                name in (*LABEL_HEADINGS, *others) or _SENTENCE_HEADING.fullmatch(name) for name in names
+            kinds = (
+                any(name in (*WORD_HEADINGS, word) for name in names),
+                any(name in (*LABEL_HEADINGS, label) for name in names),
+                any(name == sentence or _SENTENCE_HEADING.fullmatch(name) for name in names),
             )
-            is_heading = (has_words and has_more) or names == columns.remembered.get("layout")
+            is_heading = sum(kinds) > 1 or names == columns.remembered.get("layout")
             if is_heading and len(names) not in widths and not names[0].isdigit() and line[0] != "#":
                 return number, separator, names
             if line.strip() and not line.startswith("#"):
@@ -100,10 +101,9 @@ class Dialect:
         )
         self.is_conllu = counts and self.width == len(CONLLU) and self.names in ([], CONLLU)
         self.names = CONLLU if self.is_conllu else self.names
-        tags_first = self.width > 1 and all(map(SPAN_TAG.fullmatch, firsts or [""]))
-        named = (self.names.index(name) for name in WORD_HEADINGS if name in self.names)
-        self.default_words = next(named, int(counts or tags_first))
-        self.layout = "conllu" if self.is_conllu else self.names or [self.width, self.default_words]
+        self.default_words = self._find_words(rows, counts)
+        shape: list = [self.width, self.default_words]
+        self.layout = "conllu" if self.is_conllu else self.names or shape
         self.columns = columns.recall(self.layout)
 
         sentence_id = self._find_sentence_id(rows, counts)
@@ -160,9 +160,23 @@ class Dialect:
         lines = content_lines(self.file.head) or self.file.head[:1000]
         if any("\t" in line for line in lines):
             return "\t"
-        if self.file.suffix not in (".csv", ".tsv"):
-            return " "
-        return max(",;| ", key=lambda separator: sum(separator in line for line in lines))
+        counts = {separator: sum(separator in line for line in lines) for separator in ",;| "}
+        commonest = max(counts, key=counts.__getitem__)
+        return (
+            commonest if self.file.suffix in (".csv", ".tsv") and 2 * counts[commonest] > len(lines) else " "
+        )
+
+    def _find_words(self, rows: list[list[str]], counts: bool) -> int | None:
+        """The column so named; without a heading, the first that holds neither numbers nor span tags."""
+        if named := [name for name in WORD_HEADINGS if name in self.names]:
+            return self.names.index(named[0])
+        if self.names:
+            others = [name for name in self.names if name not in ("", "id", *LABEL_HEADINGS)]
+            others = [name for name in others if not _SENTENCE_HEADING.fullmatch(name)]
+            return self.names.index(others[0]) if len(others) == 1 else None
+        if counts:
+            return 2 if self.width > 3 and len(rows) > 2 and all(row[1].isdigit() for row in rows) else 1
+        return int(self.width > 1 and bool(rows) and all(SPAN_TAG.fullmatch(row[0]) for row in rows))
 
     def _find_sentence_id(self, rows: list[list[str]], counts: bool) -> list[int]:
         """The column so named, or else an `id` or a first column of numbers that repeats from row to row."""

@@ -47,7 +47,7 @@ def guess(file: TextFile, columns: Columns, labels: Collection[str]) -> str:
     if is_json(file):
         return "jsonl"
     lines = content_lines(file.head)
-    if by_suffix(file.suffix) or columns.word_column is not None:
+    if by_suffix(file.suffix) or (columns.word_column, columns.sentence_column) != (None, None):
         return "columns"
     if find_heading(file.head, columns, "\t,;") or 2 * sum("\t" in line.lstrip() for line in lines) > len(
         lines

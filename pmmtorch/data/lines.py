@@ -30,7 +30,7 @@ def unpacked(path: str | Path) -> Iterator[bytes]:
     """The content as soon as it arrives, uncompressed if the name ends in `.gz`. The last piece is empty."""
     is_packed = Path(path).suffix.lower() == ".gz"
     opener: Any = gzip.open if is_packed else open
-    source = (
+    source: Any = (
         nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else opener(Path(path).expanduser(), "rb")
     )
     with source as stream:

@@ -39,12 +39,14 @@ def sentences(
     name: str, unit: str, numbered: Iterable[tuple[int, Any]], columns: Columns, tokenize: Tokenizer | None
 ) -> Iterator[Sentence]:
     """A sentence for each object. Given `tokenize`, which splits raw texts, tags are not read."""
-    columns = columns.recall("objects")
+    recalled = columns.recall("objects")
+    keys = [recalled.word_column] + [recalled.label_column] * (tokenize is None)
     for number, record in numbered:
         try:
             if not isinstance(record, dict):
                 raise ValueError(f"expected an object with tokens or a text, got {record!r:.60}")
-            sentence = _read_words(record, columns, tokenize) if tokenize else _read_tagged(record, columns)
+            chosen = recalled if all(key is None or key in record for key in keys) else columns
+            sentence = _read_words(record, chosen, tokenize) if tokenize else _read_tagged(record, chosen)
             check_words(sentence.words)
         except ValueError as error:
             raise ValueError(f"{name}, {unit} {number}: {error}") from None
@@ -53,7 +55,6 @@ def sentences(
 
 
 def parse(name: str, unit: str, numbered: Iterable[tuple[int, Any]], columns: Columns) -> Tagged:
-    columns = columns.recall("objects")
     used = {key: getattr(columns, key) for key in ("word_column", "label_column", "label_names")}
     used = {key: value for key, value in used.items() if value is not None} | {"layout": "objects"}
     return Tagged.gather(name, sentences(name, unit, numbered, columns, None), used, unit)
@@ -68,7 +69,7 @@ def _read_words(record: Record, columns: Columns, tokenize: Tokenizer) -> Senten
         raise ValueError(f"found no {' or '.join(keys[:3])} among {', '.join(fields)}; set word_column")
     if isinstance(value, str):
         return from_text(value, tokenize, record)
-    words = [word.get("text") if isinstance(word, dict) else word for word in value]
+    words: list[Any] = [word.get("text") if isinstance(word, dict) else word for word in value]
     if wrong := [word for word in words if not isinstance(word, str)]:
         raise ValueError(f"a word must be a string, got {wrong[0]!r:.60}")
     _check_unicode("".join(words))
@@ -110,7 +111,9 @@ def _read_tagged(record: Record, columns: Columns) -> Sentence:
     items = [] if key is None else record[key]
     if key is None or (key == "annotations" and not items and isinstance(record.get("data"), dict)):
         sentence.tags = [None] * len(sentence.words)
-    elif (sentence.text is not None and not items) or any(isinstance(item, dict | list) for item in items):
+    elif (sentence.text is not None and not items and key != "tags") or any(
+        isinstance(item, dict | list) for item in items
+    ):
         if sentence.text is None:
             raise ValueError(f"the offsets under {key} need a text that holds the words")
         spans = offsets.read_spans(items, sentence.text)

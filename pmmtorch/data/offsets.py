@@ -1,5 +1,6 @@
 """Turn spans given by character offsets, as annotation tools export them, into words and IOB2 tags."""
 
+import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
@@ -9,6 +10,7 @@ from pmmtorch.data.records import Tags
 from pmmtorch.text import Token, tokenize
 
 SPAN_KEYS = ("spans", "entities", "label", "labels", "annotations")
+_OFFSET = re.compile(r"-?\d{1,15}(\.0)?")
 
 
 class Marked(NamedTuple):
@@ -43,9 +45,11 @@ def _read_span(item: Any, text: str) -> Marked:
         start, end = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
         label, quoted = item.get("label", item.get("labels")), item.get("text")
         parts = [start, end, label[0] if isinstance(label, list) and len(label) == 1 else label]
-    if not isinstance(parts, list) or list(map(type, parts)) != [int, int, str] or not parts[2]:
-        raise ValueError(f"a span needs a start, an end and one label's name, got {item!r:.100}")
-    span = Marked(*parts)
+    match parts:
+        case [start, end, str(label)] if label.strip() and all(map(_OFFSET.fullmatch, map(str, parts[:2]))):
+            span = Marked(int(float(start)), int(float(end)), label.strip())
+        case _:
+            raise ValueError(f"a span needs a whole start and end, and one label's name, got {item!r:.100}")
     if not 0 <= span.start < span.end <= len(text):
         raise ValueError(f"the span {list(span)} is empty or lies outside the text's {len(text)} characters")
     if isinstance(quoted, str) and quoted.replace("\\n", " ").split() != text[span.start : span.end].split():

@@ -35,9 +35,8 @@ class Columns:
         if self.remembered.get("layout") != layout:
             return self
         options = ("label_column", "word_column", "sentence_column", "label_names")
-        return replace(
-            self, **{key: self.remembered.get(key) for key in options if getattr(self, key) is None}
-        )
+        unset: Any = {key: self.remembered.get(key) for key in options if getattr(self, key) is None}
+        return replace(self, **unset)
 
 
 @dataclass(slots=True)

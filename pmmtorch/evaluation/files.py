@@ -60,7 +60,9 @@ def score_files(
 ) -> Scored:
     """Score one file's tags against another's. Their formats may differ, but not their sentences."""
     truth = formats.parse(gold_path, columns)
-    guess = formats.parse(path, Columns(predicted_column, remembered=truth.columns))
+    # `tag` keeps an object's own keys, so the key of the gold tags would find them again.
+    like_gold = {} if truth.columns["layout"] == "objects" else truth.columns
+    guess = formats.parse(path, Columns(predicted_column, remembered=like_gold))
     _check_alignment(truth, guess)
     return _compare(truth, guess, scheme)
 

@@ -5,12 +5,13 @@ import http.server
 import os
 import random
 import threading
+import zipfile
 
 import pytest
 
 from pmmtorch.data import download, load_files, load_sample
 from pmmtorch.data.batching import length_batches
-from pmmtorch.labels import find_break
+from pmmtorch.labels import find_break, find_spans
 from pmmtorch.training.run import load_corpus
 from pmmtorch.training.settings import Settings
 
@@ -101,12 +102,37 @@ def test_a_local_copy_comes_first_and_is_checked(upstream, tmp_path, monkeypatch
         download.locate("toy", "a.conll", upstream[0], SHA256)
 
 
+def test_a_corpus_in_an_archive_is_checked_file_by_file(upstream):
+    url, served = upstream
+    with zipfile.ZipFile(served / "toy.zip", "w") as archive:
+        archive.writestr("toy/a.conll", CONTENT)
+        archive.writestr("toy/b.conll", b"altered O\n")
+    assert download.locate("toy", "a.conll", f"{url}/toy.zip", SHA256).read_bytes() == CONTENT
+    with pytest.raises(ValueError, match="b.conll is not the pinned release"):
+        download.locate("toy", "b.conll", f"{url}/toy.zip", SHA256)
+
+
+# Sentences, words and spans of each published file. Splits that are joined by + come from one file.
+PUBLISHED = {
+    "ewt_pos": {"train": (12544, 204577, 0), "dev": (2001, 25147, 0), "test": (2077, 25094, 0)},
+    "ewt_ner": {"train": (12543, 204579, 7022), "dev": (2001, 25149, 966), "test": (2077, 25097, 1088)},
+    "wnut17": {"train": (3394, 62730, 1975), "dev": (1009, 15733, 836), "test": (1287, 23394, 1079)},
+    "conll2000": {"train+dev": (8936, 211727, 106978), "test": (2012, 47377, 23852)},
+    "broad_twitter": {"train": (6338, 99933, 8779), "dev": (1001, 15027, 1730), "test": (2001, 35428, 4376)},
+    "wikigold": {"train+dev+test": (1696, 39007, 3558)},
+    "ncbi_disease": {"train": (5432, 136086, 5145), "dev": (923, 23969, 787), "test": (940, 24497, 960)},
+}
+
+
 @pytest.mark.skipif("PMMTORCH_DATA" not in os.environ, reason="needs PMMTORCH_DATA")
-@pytest.mark.parametrize(
-    ("name", "words", "scheme"),
-    [("ewt_pos", [204577, 25147, 25094], None), ("ewt_ner", [204579, 25149, 25097], "IOB2")],
-)
-def test_named_corpora(name, words, scheme):
-    described = load_corpus(Settings("train", [f"data={name}"]).resolve()).describe()
-    assert (list(described["words"].values()), described["scheme"]) == (words, scheme)
-    assert "CC BY-SA 4.0" in described["credit"]
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_named_corpora_have_their_published_counts(name):
+    config = Settings("train", [f"data={name}"]).resolve()
+    if not os.path.isdir(os.path.join(os.environ["PMMTORCH_DATA"], config["data"]["folder"])):
+        pytest.skip(f"{name} is not under PMMTORCH_DATA")
+    corpus = load_corpus(config)
+    for splits, counts in PUBLISHED[name].items():
+        tags = [row for split in splits.split("+") for row in corpus.lists(split)[1]]
+        assert (len(tags), sum(map(len, tags)), sum(len(find_spans(row)) for row in tags)) == counts
+    assert corpus.scheme == {"ewt_pos": None, "wikigold": "IOB1"}.get(name, "IOB2")
+    assert any("I-LST (2)" in note for note in corpus.notes) == (name == "conll2000")

@@ -1,11 +1,11 @@
-import os
 import random
-from pathlib import Path
 
 import pytest
+from seqeval import scheme as strict_schemes
+from seqeval.metrics import f1_score
 
-from pmmtorch.data import read
 from pmmtorch.evaluation.scores import score
+from pmmtorch.schemes import convert
 
 
 def test_parts_of_speech_get_no_span_scores():
@@ -55,28 +55,21 @@ def test_f1_equals_the_overlap_of_known_spans(scheme, prefixes):
     assert scores["f1"] == pytest.approx(2 * len(expected & found) / (len(expected) + len(found)))
 
 
-@pytest.mark.parametrize(
-    ("gold", "predicted", "published", "label"),
-    [
-        (
-            ("scorer-reference/output.txt.gz", 2),
-            ("scorer-reference/output.txt.gz", 3),
-            [84.08, 68.83, 80.83, 74.35],
-            ("NP", 71.16),
-        ),
-        (
-            ("wnut17/emerging.test.annotated.gz", 1),
-            ("scorer-reference/uh_ritual.gz", 1),
-            [94.18, 57.54, 32.90, 41.86],
-            ("creative-work", 12.79),
-        ),
-    ],
-)
-def test_scores_match_the_perl_conlleval(gold, predicted, published, label):
-    root = Path(os.environ.get("PMMTORCH_DATA", "missing"))
-    if not (root / predicted[0]).exists():
-        pytest.skip("needs the reference outputs under PMMTORCH_DATA")
-    tags = [read(root / name, column, scheme=None)[:]["tags"] for name, column in (gold, predicted)]
-    scores = score(*tags, "IOB2")
-    assert [round(100 * scores[key], 2) for key in ("accuracy", "precision", "recall", "f1")] == published
-    assert round(100 * scores["labels"][label[0]]["f1"], 2) == label[1]
+@pytest.mark.parametrize(("scheme", "oracle"), [("IOB2", "IOB2"), ("BIOES", "IOBES"), ("BILOU", "BILOU")])
+def test_strict_f1_equals_seqevals_on_ill_formed_predictions(scheme, oracle):
+    rng = random.Random(0)
+    gold = [convert(rng.choices(["O", "B-X", "I-X", "I-Y"], k=6), scheme) for _ in range(300)]
+    names = sorted({tag for tags in gold for tag in tags})
+    predicted = [[rng.choice(names) if rng.random() < 0.3 else tag for tag in tags] for tags in gold]
+    scores = score(gold, predicted, scheme)
+    expected = f1_score(gold, predicted, mode="strict", scheme=getattr(strict_schemes, oracle))
+    assert scores["strict"]["f1"] == pytest.approx(expected)
+    assert scores["f1"] != pytest.approx(expected)
+
+
+def test_unlabelled_words_count_neither_for_nor_against():
+    gold = [["B-X", None, "O", None, "E-Y", None]]
+    for predicted in ("B-X E-X O B-Y E-Y S-X", "B-X E-X O B-Y E-Y O"):
+        scores = score(gold, [predicted.split()], "BIOES")
+        assert (scores["words"], scores["accuracy"], scores["f1"], scores["strict"]["f1"]) == (3, 1, 1, 1)
+    assert score([[None, "A", "B"]], [["A", "A", "A"]], None)["labels"]["A"]["precision"] == 0.5

@@ -16,7 +16,8 @@ def test_each_head_brings_an_encoder_that_the_user_can_override():
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*/*.yaml")), ids=lambda path: path.stem)
 def test_every_shipped_choice_composes(path):
-    more = {"files": ["data.train=a"], "pretrained": ["encoder.model=a"]}.get(path.stem, [])
+    required = {"files": ["data.train=a"], "hub": ["data.path=a"], "pretrained": ["encoder.model=a"]}
+    more = required.get(path.stem, [])
     config = resolve(f"{path.parent.name}={path.stem}", *more)
     assert path.stem.endswith(config[path.parent.name]["name"])
     Recipe.from_config(config["trainer"])
