@@ -16,7 +16,7 @@ import filelock
 import yaml
 from omegaconf import OmegaConf
 
-from pmmtorch.training.settings import Config
+from pmmtorch.training.settings import SHIPPED, Config
 
 FORMAT_VERSION = 1
 """Of metrics.json and results.json. Later versions may add keys, but none changes its meaning."""
@@ -115,8 +115,12 @@ def _taken(folder: Path, content: str) -> FileExistsError:
 
 
 def _differences(saved: Config, config: Config, prefix: str = "") -> Iterator[str]:
-    """An option that `saved` lacks came with a later release, but for the trainer's, which users may add."""
-    for key in [*saved, *(config if prefix == "trainer." else ())]:
+    """An option that `saved` lacks came with a later release, unless the user added it for Lightning."""
+    added = []
+    if prefix == "trainer.":
+        shipped = OmegaConf.load(SHIPPED / "trainer" / "default.yaml")
+        added = [key for key in config if key not in shipped]
+    for key in [*saved, *added]:
         there, here = saved.get(key), config.get(key)
         if isinstance(there, dict) and isinstance(here, dict) and f"{prefix}{key}" not in _MAY_CHANGE:
             yield from _differences(there, here, f"{prefix}{key}.")

@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,7 +31,7 @@ T = TypeVar("T")
 _STEPS_BETWEEN_GPU_CHECKS = 50  # reading the loss makes the host wait for the device
 _HARMLESS_WARNINGS = (
     "Found .* in eval mode",  # a frozen pretrained encoder
-    "`broadcast_buffers` is deprecated",  # its successor needs a newer torch than we do
+    "`broadcast_buffers` is deprecated",  # older releases of torch lack its successor
     "The number of training batches .* is smaller than the logging interval",
     "You're resuming from a checkpoint that ended before the epoch ended",  # Batches does resume
 )
@@ -49,10 +50,8 @@ class Batches:
         self.lengths, self.collate, self.words = lengths, collate, batch_size * sum(lengths) // len(lengths)
         self.rng = random.Random(seed)
         total = len(length_batches(lengths, self.words, self.rng))
-        self.count, self.own = (
-            math.ceil(total / ranks.count()),
-            len(range(ranks.rank(), total, ranks.count())),
-        )
+        self.count = math.ceil(total / ranks.count())
+        self.own = len(range(ranks.rank(), total, ranks.count()))
         self.skip = 0
 
     def __len__(self) -> int:
@@ -139,12 +138,12 @@ class Training(pl.LightningModule):
 
     def on_train_epoch_end(self) -> None:
         self._check_weights()
-        epoch, score = self.current_epoch + 1, self.dev_score()
+        with self._as_divergence():
+            epoch, score = self.current_epoch + 1, self.dev_score()
         if not self.history or score >= self.history[self.best_epoch - 1]["dev_score"]:
             self.best_epoch, self.best_state = epoch, copy.deepcopy(self.model.state_dict())
-        sums, counts = zip(
-            *ranks.gather((self.loss_sum.item(), min(self.steps, self.batches.own))), strict=True
-        )
+        own = self.loss_sum.item(), min(self.steps, self.batches.own)
+        sums, counts = zip(*ranks.gather(own), strict=True)
         loss, seconds = sum(sums) / sum(counts), time.perf_counter() - self.started
         self.history.append({"epoch": epoch, "loss": loss, "dev_score": score, "seconds": seconds})
         self._log(self.history[-1], self.global_step)
@@ -202,8 +201,13 @@ class Training(pl.LightningModule):
                 raise FloatingPointError("the loss or the weights became NaN or infinite")
             return result
 
-        try:
+        with self._as_divergence():
             return ranks.each(attempt)
+
+    @contextmanager
+    def _as_divergence(self) -> Iterator[None]:
+        try:
+            yield
         except (FloatingPointError, ValueError) as error:
             raise FloatingPointError(
                 f"training stopped in epoch {len(self.history) + 1}: {error}. "

@@ -111,8 +111,10 @@ def joined(trainer: pl.Trainer) -> Iterator[None]:
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and not _LOST.search(str(error)):
             raise
-        cause = str(error).strip().splitlines()[0]
-        raise ConnectionError(f"rank {trainer.global_rank} cannot reach another process: {cause}") from error
+        cause = re.sub(r"^\[.*?\] ", "", str(error).strip()).splitlines()[0].partition(". ")[0]
+        raise ConnectionError(
+            f"rank {trainer.global_rank} cannot reach another process ({cause}). The same output_dir resumes"
+        ) from error
     finally:
         if dist.is_initialized():
             dist.destroy_process_group()

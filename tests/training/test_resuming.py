@@ -1,6 +1,7 @@
 import csv
 import json
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -136,7 +137,7 @@ def test_comparisons_and_sweeps_keep_their_finished_runs(job, capsys):
     interrupt(capsys, 2, *command, "output_dir=b")
     interrupt(capsys, 3 + 2, *command, "output_dir=b")
     with during_batch(3 + 1, kill):
-        main([*command, "output_dir=b"])
+        main([*command, "output_dir=b"] if "-m" in command else ["compare", "--config", "b/config.yaml"])
     assert result("a") == result("b")
     assert "finished" in failure(capsys, 1, *command, "output_dir=b")
 
@@ -174,6 +175,15 @@ def test_a_checkpoint_is_checked_and_runs_no_code(unbroken, capsys):
     path.unlink()
     main(command)
     assert result("a") == result(unbroken)
+
+
+def test_a_checkpoint_of_format_1_still_resumes(capsys):
+    shutil.copytree(Path(__file__).with_name("format1"), "a")
+    config = Path("a/config.yaml")
+    config.write_text(config.read_text().replace("  num_nodes: 1\n", ""))  # as if that option came later
+    main(["train", "--config", str(config)])
+    assert "Resuming in epoch 2, after step 3" in capsys.readouterr().err
+    assert [row["epoch"] for row in result("a")["metrics.json"]["history"]] == [1, 2, 3]
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(capsys, monkeypatch):
