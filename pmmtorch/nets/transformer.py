@@ -211,6 +211,8 @@ def _download(model: str, revision: str) -> tuple[Any, Any]:
         raise ValueError("name the pretrained model, as in encoder.model=google-bert/bert-base-cased")
     transformers = require("transformers", "transformers")
     folder = Path(model).expanduser()
+    if model.startswith((".", "/", "~")) and not folder.is_dir():
+        raise ValueError(f"cannot load the pretrained model {model!r}: there is no such folder")
     source = str(folder) if folder.is_dir() else model
     options = {"revision": revision, "trust_remote_code": False}
     try:

@@ -204,6 +204,8 @@ def test_refusals(tiny, tmp_path, monkeypatch):
         build(tiny("bert"), frozen="yes")
     with pytest.raises(ValueError, match="cannot load the pretrained model"):
         build(tmp_path)
+    with pytest.raises(ValueError, match="no such folder"):
+        build("./nowhere")
     shutil.copytree(tiny("bert"), tmp_path / "bare", ignore=shutil.ignore_patterns("token*"))
     with pytest.raises(ValueError, match="tokenizer"):
         build(tmp_path / "bare")
