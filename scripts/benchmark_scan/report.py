@@ -1,4 +1,4 @@
-"""The benchmark's table and plot. To plot saved results: python report.py PLOT.svg RESULTS.json..."""
+"""The benchmark's table and plot. To plot saved results: python report.py PLOT.png RESULTS.json..."""
 
 import json
 import statistics
@@ -49,8 +49,9 @@ def table(results: dict[str, Any]) -> str:
         cells = {}
         for row in rows:
             ratio = speed_up(row)
+            milliseconds = f"{row['ours_ms']:.{2 if row['ours_ms'] < 100 else 3}g}"
             cells[tuple(row["shape"])] = (
-                f"{f'{ratio:,.0f}x' if ratio else 'OOM'} ({row['ours_ms']:.{2 if row['ours_ms'] < 100 else 3}g})"
+                f"{ratio:,.{int(ratio < 10)}f}x ({milliseconds})" if ratio else f"OOM ({milliseconds})"
             )
         mean = statistics.geometric_mean(filter(None, map(speed_up, rows)))
         peers = " or ".join(rows[0]["peers_ms"])
@@ -66,7 +67,7 @@ def plot(target: Path, runs: list[dict[str, Any]]) -> None:
     """One panel a run: a dot for the speed-up at each shape."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5.2 * len(runs) + 2.5, 4.2), layout="constrained")
+    figure = Figure(figsize=(5.2 * len(runs) + 2.5, 4.8), layout="constrained")
     for axes, results in zip(figure.subplots(1, len(runs), sharey=True, squeeze=False)[0], runs, strict=True):
         shapes = dict.fromkeys(_name(row["shape"]) for row in results["rows"])
         for shape, marker in zip(shapes, "os^Dv*", strict=False):
@@ -79,7 +80,7 @@ def plot(target: Path, runs: list[dict[str, Any]]) -> None:
     figure.axes[0].set_yticks(range(len(TITLES)), TITLES.values())
     figure.axes[0].invert_yaxis()
     figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, title="B×T×K"
+        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3 * len(runs), title="B×T×K"
     )
     figure.savefig(target, dpi=110)
 
