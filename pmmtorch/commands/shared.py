@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,8 @@ def chosen_columns(arguments: Namespace) -> Columns:
 
 
 def load_tagger(arguments: Namespace) -> Tagger:
+    # PyTorch's CPU LSTM would keep a plan for each of a thousand batch shapes, hundreds of megabytes in all.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
     import torch
 
     from pmmtorch.tagger import Tagger

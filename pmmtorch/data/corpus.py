@@ -135,7 +135,8 @@ def load_files(
     notes = [note for file in files.values() for note in gold.check_gold(file, scheme)]
     splits = {split: as_dataset(file.tokens, file.tags) for split, file in files.items()}
     notes += hold_out(splits, Path(first.name), seed)
-    return _finish(Corpus(title, splits, scheme, first.columns, notes), convert_to, lowercase)
+    corpus = Corpus(title, {split: splits[split] for split in SPLITS}, scheme, first.columns, notes)
+    return _finish(corpus, convert_to, lowercase)
 
 
 def load_named(

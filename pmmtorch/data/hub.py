@@ -16,6 +16,8 @@ from pmmtorch.data.records import Columns, Tagged
 def fetch(path: str, config: str | None, revision: str | None) -> Any:
     """A dataset by its Hub name, or from a folder that is laid out as on the Hub or by `save_to_disk`."""
     local = Path(path).expanduser()
+    if path.startswith((".", "/", "~")) and not local.is_dir():
+        raise ValueError(f"there is no dataset folder {path}")
     try:
         if (local / "dataset_dict.json").is_file() or (local / "state.json").is_file():
             return datasets.load_from_disk(str(local))

@@ -4,16 +4,16 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from pmmtorch import text as raw_text
 from pmmtorch.data import offsets
 from pmmtorch.data.lines import TextFile
 from pmmtorch.data.records import UNLABELLED, Columns, Sentence, Tagged, Tags, check_text, check_words
-from pmmtorch.text import Token
 
 WORD_KEYS = ("tokens", "words")
 TAG_KEYS = ("tags", "labels", "label")
 
 Record = dict[str, Any]
-Tokenizer = Callable[[str], list[Token]]
+Tokenizer = Callable[[str], list[raw_text.Token]]
 
 
 def records(file: TextFile) -> tuple[str, Iterable[tuple[int, Any]]]:
@@ -106,7 +106,7 @@ def _align(words: list[str], text: str) -> list[tuple[int, int]] | None:
 
 
 def _read_tagged(record: Record, columns: Columns) -> Sentence:
-    sentence = _read_words(record, columns, offsets.tokenize)
+    sentence = _read_words(record, columns, raw_text.tokenize)
     key = _label_key(record, columns, sentence)
     items = [] if key is None else record[key]
     if key is None or (key == "annotations" and not items and isinstance(record.get("data"), dict)):
@@ -114,20 +114,26 @@ def _read_tagged(record: Record, columns: Columns) -> Sentence:
     elif (sentence.text is not None and not items and key != "tags") or any(
         isinstance(item, dict | list) for item in items
     ):
-        if sentence.text is None:
-            raise ValueError(f"the offsets under {key} need a text that holds the words")
-        spans = offsets.read_spans(items, sentence.text)
-        if not any(isinstance(record.get(str(name)), list) for name in (*WORD_KEYS, columns.word_column)):
-            sentence = from_text(sentence.text, lambda text: offsets.split_at(spans or [], text), record)
-        unknown: Tags = [None] * len(sentence.words)
-        sentence.tags = (
-            unknown if spans is None else offsets.as_tags(spans, sentence.text or "", sentence.offsets or [])
-        )
+        is_split = any(isinstance(record.get(str(name)), list) for name in (*WORD_KEYS, columns.word_column))
+        _apply_spans(sentence, items, is_split)
     elif len(items) != len(sentence.words):
         raise ValueError(f"there are {len(sentence.words)} words but {len(items)} {key}")
     else:
         sentence.tags = [_tag_name(tag, columns) for tag in items]
     return sentence
+
+
+def _apply_spans(sentence: Sentence, items: list[Any], is_split: bool) -> None:
+    """Words that the user split stay as they are."""
+    text, places = sentence.text, sentence.offsets
+    if text is None or places is None:
+        raise ValueError("spans by offsets need a text that holds the words")
+    check_words(sentence.words)
+    spans = offsets.read_spans(items, text)
+    if spans and not is_split:
+        sentence.offsets = places = offsets.split_at(spans, text, places)
+        sentence.words = [text[start:end] for start, end in places]
+    sentence.tags = [None] * len(places) if spans is None else offsets.as_tags(spans, text, places)
 
 
 def _label_key(record: Record, columns: Columns, sentence: Sentence) -> str | None:

@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pmmtorch.data.records import Tags
-from pmmtorch.text import Token, tokenize
 
 SPAN_KEYS = ("spans", "entities", "label", "labels", "annotations")
 _OFFSET = re.compile(r"-?\d{1,15}(\.0)?")
@@ -60,17 +59,15 @@ def _read_span(item: Any, text: str) -> Marked:
     return span
 
 
-def split_at(spans: list[Marked], text: str) -> list[Token]:
-    """The text's words, also cut where a span stops at punctuation, as in `Oslo-based` or `Ada's`."""
-    cuts = sorted({edge for span in spans for edge in span[:2]})
-    tokens = []
-    for token in tokenize(text):
-        inner = cuts[bisect_right(cuts, token.start) : bisect_left(cuts, token.end)]
-        inner = [cut for cut in inner if not _is_inside_word(text, cut)]
-        hyphens = {edge for cut in inner for at in (cut - 1, cut) if text[at] == "-" for edge in (at, at + 1)}
-        edges = sorted({token.start, *inner, *hyphens, token.end})
-        tokens += [Token(text[start:end], start, end) for start, end in pairwise(edges)]
-    return tokens
+def split_at(spans: list[Marked], text: str, offsets: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The words' offsets, also cut where a span stops at punctuation, as in `Oslo-based` or `Ada's`."""
+    offsets = list(offsets)
+    for cut in sorted({edge for span in spans for edge in span[:2] if not _is_inside_word(text, edge)}):
+        at = bisect_left(offsets, (cut, 0)) - 1
+        if at >= 0 and cut < offsets[at][1]:
+            hyphens = [edge for place in (cut - 1, cut) if text[place] == "-" for edge in (place, place + 1)]
+            offsets[at : at + 1] = pairwise(sorted({*offsets[at], cut, *hyphens}))
+    return offsets
 
 
 def _is_inside_word(text: str, cut: int) -> bool:

@@ -13,6 +13,7 @@ import torch
 from pmmtorch import Tagger
 from pmmtorch.data import lines, read
 from pmmtorch.labels import find_spans
+from pmmtorch.runtime import OnnxTagger
 from pmmtorch.schemes import convert
 from pmmtorch.tagger.annotation import annotate
 
@@ -148,6 +149,8 @@ def test_a_model_reads_and_answers_as_its_training_file_did(run, models):
     assert tagger.predict([[word.upper() for word in words] for words in WORDS]) == [
         convert(t, "IOB2") for t in inner
     ]
+    run("export", models / "bioes", "model.onnx")
+    assert OnnxTagger("model.onnx").predict(WORDS) == tagger.predict(WORDS)
     found = objects(run("tag", models / "bioes", "-f", "jsonl", "--scheme", "bioes", stdin=TEXT))
     assert [(one["tokens"], one["tags"]) for one in found] == list(zip(WORDS, inner, strict=True))
 
