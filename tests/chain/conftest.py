@@ -9,6 +9,10 @@ INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 CUDA = ["triton", "triton-chunked"] if torch.cuda.is_available() or INTERPRETING else []
 
 
+def halved(lanes, columns, warps):
+    return lanes, min(columns, lanes // 2), warps
+
+
 def choose(request, monkeypatch):
     """Runs the test on one back end, and gives the device for its tensors."""
     if request.param == "torch":
@@ -17,7 +21,8 @@ def choose(request, monkeypatch):
         return torch.device("cpu")
     from pmmtorch.scan import cuda
 
-    if request.param == "triton-chunked":
+    if request.param == "triton-chunked":  # in time, and in blocks of tags, as for far larger inputs
+        monkeypatch.setattr(cuda, "_tiling", lambda K, wide, tiling=cuda._tiling: halved(*tiling(K, wide)))
         monkeypatch.setattr(cuda, "chunk_length", lambda B, T, K: min(T, max(2, round(T**0.5))))
     if INTERPRETING:
         monkeypatch.setattr(backends, "kernels", lambda p: cuda if p.emissions.numel() else None)
