@@ -1,5 +1,6 @@
 """The law of a tag sequence, and every query on it."""
 
 from .chain import Chain
+from .latent import LatentChain
 
-__all__ = ["Chain"]
+__all__ = ["Chain", "LatentChain"]
