@@ -1,8 +1,9 @@
 """Encoders, transition networks and observation models."""
 
 from pmmtorch.nets.encoders import BiLSTMEncoder, Encoder, LSTMEncoder, WindowEncoder
+from pmmtorch.nets.gaussian import Gaussian
 from pmmtorch.nets.layers import TransitionNetwork
-from pmmtorch.nets.observations import Categorical, Gaussian, ObservationModel
+from pmmtorch.nets.observations import Categorical, ObservationModel
 from pmmtorch.nets.words import WordModel
 
 __all__ = [

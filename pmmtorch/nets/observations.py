@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import copy
-import math
+from abc import ABC, abstractmethod
 from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
 from pmmtorch.labels import Labels
-from pmmtorch.nets.layers import PairSoftmax, Table, embedding, widen
+from pmmtorch.nets.layers import PairSoftmax, embedding
 
 
 class ObservationModel(Protocol):
@@ -28,29 +28,38 @@ class ObservationModel(Protocol):
         """
 
 
-class BuiltInModel(nn.Module):
-    """An observation model that learns the number of tags and the context's size from its head."""
+class BuiltInModel(nn.Module, ABC):
+    """An observation model that learns the number of states and the context's size from its head."""
 
     is_bound = False
+    num_latent = 1
 
-    def bind(self, labels: Labels, context_size: int | None) -> Self:
-        """A copy with parameters for one head. The original stays as it is, and can serve other heads."""
+    def bind(self, labels: Labels, context_size: int | None, num_latent: int = 1) -> Self:
+        """A copy with parameters for one head. The original stays as it is, and can serve other heads.
+
+        The copy has a law for each state, numbered `tag * num_latent + u`.
+        """
         if self.is_bound:
             raise ValueError("this observation model already belongs to a head; pass a new one")
         bound = copy.deepcopy(self)
-        bound.is_bound = True
+        bound.is_bound, bound.num_latent = True, num_latent
         bound._build(labels, context_size)
         return bound
 
+    @abstractmethod
     def _build(self, labels: Labels, context_size: int | None) -> None:
-        raise NotImplementedError
+        """Make the parameters."""
 
+    @abstractmethod
     def prepare(self, observations: Tensor, tags: Tensor | None = None) -> Any:
         """Check the observations, and do the work that needs no context. The training loss passes `tags`."""
-        raise NotImplementedError
+
+    def read(self, observations: Tensor, live: Tensor | None, tags: Tensor | None = None) -> Any:
+        """`prepare` for a masked batch. A model that reads earlier observations must skip the holes."""
+        return self.prepare(observations, tags)
 
 
-def _refuse_rows(bad: Tensor, problem: str) -> None:
+def refuse_rows(bad: Tensor, problem: str) -> None:
     """Name the first row of `bad [B,T]` that holds a True, where looking costs no wait for a device."""
     if bad.is_cpu and not torch.compiler.is_compiling() and bad.any():
         raise ValueError(f"row {int(bad.any(1).nonzero()[0])} of the observations holds {problem}")
@@ -70,8 +79,9 @@ class Categorical(BuiltInModel):
         self.vocab_size = vocab_size
 
     def _build(self, labels: Labels, context_size: int | None) -> None:
-        per_tag = len(labels) * self.vocab_size <= 4096
-        self.law = PairSoftmax(len(labels), self.vocab_size, context_size, per_tag)
+        states = len(labels) * self.num_latent
+        per_tag = states * self.vocab_size <= 4096
+        self.law = PairSoftmax(states, self.vocab_size, context_size, per_tag)
         if context_size is not None:
             self.embed = embedding(self.vocab_size, context_size, scale=1.0)
 
@@ -81,42 +91,8 @@ class Categorical(BuiltInModel):
                 f"observations must be integer ids [B,T], got {observations.dtype} {list(observations.shape)}"
             )
         outside = (observations < 0) | (observations >= self.vocab_size)
-        _refuse_rows(outside, f"an id outside the vocabulary of {self.vocab_size}")
+        refuse_rows(outside, f"an id outside the vocabulary of {self.vocab_size}")
         return observations.long()
 
     def log_prob(self, observations: Tensor, context: Tensor | None) -> Tensor:
         return self.law(observations, context, self.law.tables())
-
-
-class Gaussian(BuiltInModel):
-    """Observations are vectors `[B,T,size]`, normal with a diagonal covariance for each tag.
-
-    The mean depends on the tag and the context. No standard deviation falls below `min_scale`.
-    """
-
-    def __init__(self, size: int, min_scale: float = 1e-3) -> None:
-        super().__init__()
-        if size < 1 or min_scale <= 0:
-            raise ValueError(f"size and min_scale must be positive, got {size} and {min_scale}")
-        self.size, self.min_scale = size, min_scale
-
-    def _build(self, labels: Labels, context_size: int | None) -> None:
-        self.mean = embedding(len(labels), self.size, scale=1.0)
-        self.log_scale = Table(len(labels), self.size)
-        if context_size is not None:
-            self.embed = nn.Linear(self.size, context_size)
-            self.shift = nn.Linear(context_size, len(labels) * self.size, bias=False)
-
-    def prepare(self, observations: Tensor, tags: Tensor | None = None) -> Tensor:
-        if observations.dim() != 3 or observations.shape[2] != self.size:
-            raise ValueError(f"observations must be [B,T,{self.size}], got {list(observations.shape)}")
-        _refuse_rows(~observations.isfinite().all(2), "NaN or infinity")
-        return observations.to(self.mean.weight.dtype)
-
-    def log_prob(self, observations: Tensor, context: Tensor | None) -> Tensor:
-        mean = widen(self.mean.weight)
-        if context is not None:
-            mean = mean + self.shift(context).unflatten(-1, (-1, self.size))
-        scale = widen(self.log_scale.weight).exp() + self.min_scale
-        distance = ((observations.unsqueeze(-2) - mean) / scale).square().sum(-1)
-        return -0.5 * distance - scale.log().sum(-1) - 0.5 * self.size * math.log(2 * math.pi)
