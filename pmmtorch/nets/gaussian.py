@@ -148,7 +148,7 @@ class Gaussian(BuiltInModel):
 
     @torch.no_grad()
     def set_law(self, mean: Any, covariance: Any, slopes: Any = None, weights: Any = None) -> None:
-        """Take exactly this `Law`, in the data's units, whatever the context. Axes of size 1 may be left out."""
+        """Take exactly this `Law`, in the data's units, whatever the context. Axes of 1 may be omitted."""
 
         def shaped(name: str, value: Any, like: Tensor) -> Tensor:
             value = torch.as_tensor(value, dtype=torch.float64, device=like.device)
@@ -257,9 +257,12 @@ class Gaussian(BuiltInModel):
         past = torch.cat([before.vectors, before.past], 2)[..., : self.order * self.size]
         return Signal(signal.vectors, past, ~signal.is_first)
 
-    def embed(self, observations: Signal) -> Tensor:
+    def _prepared(self, observations: Signal | Tensor) -> Signal:
+        return self.prepare(observations) if isinstance(observations, Tensor) else observations
+
+    def embed(self, observations: Signal | Tensor) -> Tensor:
         reader: Any = self.reader
-        return reader(observations.vectors.to(reader.weight.dtype)).tanh()
+        return reader(self._prepared(observations).vectors.to(reader.weight.dtype)).tanh()
 
     def log_prob(self, observations: Signal | Tensor, context: Tensor | None) -> Tensor:
         terms = self.component_terms(observations, context)
@@ -267,8 +270,7 @@ class Gaussian(BuiltInModel):
 
     def component_terms(self, observations: Signal | Tensor, context: Tensor | None) -> Tensor:
         """`log q(y_t, component | ...)`: `[B,T,S,M]`, or `[B,T,S+1,S,M]` if pairwise."""
-        signal = self.prepare(observations) if isinstance(observations, Tensor) else observations
-        moves = None
+        signal, moves = self._prepared(observations), None
         if context is not None and self.network is not None:
             moves = widen(self.network(context)).flatten(0, 1).unflatten(1, (1, *self.mean.shape[1:3], -1))
         with without_autocast(signal.vectors):

@@ -23,7 +23,7 @@ class Standardiser(nn.Module):
         self.register_buffer("spread", torch.ones(size, dtype=torch.float64))
 
     def measure(self, vectors: Tensor) -> None:
-        """Take each feature's mean and standard deviation from `[N,size]`. A constant one gets a spread of 1."""
+        """Take each feature's mean and standard deviation from `[N,size]`. A constant has spread 1."""
         vectors = vectors.double()
         is_constant = vectors.amax(0) == vectors.amin(0)
         self.centre.copy_(vectors.mean(0).where(~is_constant, vectors[0]))
