@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pmmtorch.chain import Chain
-from pmmtorch.heads.base import Head, Potentials, as_moves, check_emissions, split_start
+from pmmtorch.heads.base import AnyChain, Head, Potentials, as_moves, split_start
 from pmmtorch.nets.layers import State, Table, TransitionNetwork
 
 
@@ -25,6 +25,7 @@ class CRF(Head):
         emission_network: features to `[B,T,K]`, in place of a linear layer.
         transition_network: features to `[B,T,K,K]`, indexed `[from, to]`. It implies "neural".
         hidden_size: the hidden layer of the default transition network.
+        num_latent, max_duration: see `Head`.
     """
 
     def __init__(
@@ -37,22 +38,25 @@ class CRF(Head):
         emission_network: nn.Module | None = None,
         transition_network: nn.Module | None = None,
         hidden_size: int = 64,
+        num_latent: int = 1,
+        max_duration: int | None = None,
     ) -> None:
-        super().__init__(input_size, labels, scheme)
+        super().__init__(input_size, labels, scheme, num_latent, max_duration)
         if transitions not in ("shared", "neural", "none"):
             raise ValueError(f"transitions must be 'shared', 'neural' or 'none', got {transitions!r}")
         if transitions == "none" and transition_network is not None:
             raise ValueError("transitions='none' leaves no use for a transition_network")
-        size = len(self.labels)
+        size, width = self.num_states, input_size or len(self.labels)
         self.transition_kind = transitions if transition_network is None else "neural"
         self.emission_network = self._emission_network(emission_network)
-        self._takes_scores = transitions == "shared" and input_size is emission_network is transition_network
+        has_networks = not (input_size is emission_network is transition_network)
+        self._takes_scores = transitions == "shared" and self.is_markov and not has_networks
         if self.transition_kind == "shared":
-            self.transitions = Table(size, size)
+            self.transitions = self._move_table(size)
         elif transition_network is not None:
             self.transition_network = transition_network
         elif transitions == "neural":
-            self.transition_network = TransitionNetwork(input_size or size, size, size, hidden_size)
+            self.transition_network = TransitionNetwork(width, size, size, hidden_size)
         if transitions != "none":
             self.start, self.end = Table(size), Table(size)
 
@@ -74,7 +78,7 @@ class CRF(Head):
         head.load_state_dict({f"{ours}.weight": state_dict[theirs] for ours, theirs in names.items()})
         return head
 
-    def _chain(self, features: Any, mask: Tensor | None, observations: Any, tags: Any) -> Chain:
+    def _chain(self, features: Any, mask: Tensor | None, observations: Any, tags: Any) -> AnyChain:
         if not self._takes_scores or observations is not None or features is None:
             return super()._chain(features, mask, observations, tags)
         # Ready scores need no tensor operation, and Chain checks their shape.
@@ -85,8 +89,8 @@ class CRF(Head):
     def potentials(
         self, features: Any, live: Tensor | None, observations: Any = None, state: State | None = None
     ) -> Potentials:
-        size = len(self.labels)
-        emissions = check_emissions(self.emission_network(features), size)
+        size = self.num_states
+        emissions = self._by_state(self.emission_network(features))
         if self.transition_kind == "none":
             return Potentials(emissions, emissions.new_zeros(size, size), None, ())
         if self.transition_kind == "shared":
@@ -115,19 +119,21 @@ class MEMM(Head):
         emission_network: nn.Module | None = None,
         transition_network: nn.Module | None = None,
         hidden_size: int = 64,
+        num_latent: int = 1,
+        max_duration: int | None = None,
     ) -> None:
-        super().__init__(input_size, labels, scheme)
-        size = len(self.labels)
+        super().__init__(input_size, labels, scheme, num_latent, max_duration)
+        size, width = self.num_states, input_size or len(self.labels)
         self.emission_network = self._emission_network(emission_network)
         if transition_network is None:
-            transition_network = TransitionNetwork(input_size or size, size + 1, size, hidden_size)
+            transition_network = TransitionNetwork(width, size + 1, size, hidden_size)
         self.transition_network = transition_network
 
     def potentials(
         self, features: Any, live: Tensor | None, observations: Any = None, state: State | None = None
     ) -> Potentials:
-        size = len(self.labels)
-        scores = check_emissions(self.emission_network(features), size)
+        size = self.num_states
+        scores = self._by_state(self.emission_network(features))
         moves = self._normalise(
             as_moves(self.transition_network(features), size + 1, size) + scores.unsqueeze(2)
         )
