@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pmmtorch.chain import Chain as Chain
+    from pmmtorch.chain import LatentChain as LatentChain
+    from pmmtorch.chain import SemiMarkovChain as SemiMarkovChain
     from pmmtorch.heads import CRF as CRF
     from pmmtorch.heads import HMM as HMM
     from pmmtorch.heads import MEMM as MEMM
@@ -24,9 +26,9 @@ __version__ = "0.1.0"
 
 _SUBMODULES: tuple[str, ...]
 _SUBMODULES = ("chain", "data", "equivalence", "evaluation", "heads", "labels", "nets", "tagger", "training")
-_SUBMODULES += ("schemes",)
+_SUBMODULES += ("em", "schemes", "statespace")
 _HOMES = {
-    "Chain": "chain",
+    **dict.fromkeys(("Chain", "LatentChain", "SemiMarkovChain"), "chain"),
     "FeatureCRF": "tagger.features.estimator",
     "Labels": "labels",
     "Tagger": "tagger",

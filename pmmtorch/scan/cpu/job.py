@@ -112,7 +112,8 @@ def _work(block: Pointer) -> None:
 @cache
 def _compiled(kernel: Any, dtype: torch.dtype) -> Any:
     # Numba stamps its cache with this file alone, so put all of our source in the name.
-    source = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    folders = {Path(__file__).parent, Path(kernel.py_func.__code__.co_filename).parent}
+    source = b"".join(path.read_bytes() for path in sorted(p for f in folders for p in f.glob("*.py")))
     named = FunctionType(_work.__code__, {**globals(), "kernel": kernel})
     named.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(source).hexdigest()[:12]}"
     signature = numba.void(numba.types.CPointer(numba.float32 if dtype == torch.float32 else numba.float64))
