@@ -2,5 +2,6 @@
 
 from .chain import Chain
 from .latent import LatentChain
+from .semi_markov import SemiMarkovChain
 
-__all__ = ["Chain", "LatentChain"]
+__all__ = ["Chain", "LatentChain", "SemiMarkovChain"]

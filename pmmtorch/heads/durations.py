@@ -1,0 +1,57 @@
+"""Learned durations, which make any head semi-Markov."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pmmtorch.chain import Chain, SemiMarkovChain
+from pmmtorch.nets.layers import Table, widen
+
+
+class Durations(nn.Module):
+    """A score for each tag and length of its run, up to `max_duration`, which also stands for longer runs.
+
+    Args:
+        size: the number of tags.
+        max_duration: D. Longer runs stay possible, with a geometric tail.
+        normalised: whether each tag's lengths have a law, as a generative head needs, whose moves must then
+            pass through `between_segments`. Otherwise the scores are free, and zero at first.
+    """
+
+    def __init__(self, size: int, max_duration: int, normalised: bool) -> None:
+        super().__init__()
+        if isinstance(max_duration, bool) or not isinstance(max_duration, int) or max_duration < 1:
+            raise ValueError(f"max_duration must be a positive integer or None, got {max_duration!r}")
+        self.lengths = Table(size, max_duration)
+        self.tail = Table(size, 2) if normalised else None
+
+    def scores(self, legal: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """`durations` and `tail` for `SemiMarkovChain`. A tag that `legal` does not let repeat lasts 1."""
+        durations = widen(self.lengths.weight)
+        if self.tail is None:
+            return durations if torch.is_grad_enabled() else durations.detach(), None
+        tail = widen(self.tail.weight)
+        if legal is not None:
+            single = ~legal.diagonal()[:-1, None]
+            longer = torch.arange(durations.shape[1], device=legal.device) > 0
+            durations = durations.masked_fill(single & longer, -math.inf)
+            tail = torch.cat([tail[:, :1].masked_fill(single, -math.inf), tail[:, 1:]], 1)
+        return durations.log_softmax(1), tail.log_softmax(1)
+
+    def forward(self, chain: Chain, legal: Tensor | None = None) -> SemiMarkovChain:
+        """`chain` with these durations."""
+        return SemiMarkovChain(chain, *self.scores(legal))
+
+
+def between_segments(moves: Tensor) -> Tensor:
+    """Log-probabilities `[...,K+1,K+1]` of the next tag or stop, given that the segment ends.
+
+    A tag's move to itself becomes 0, since the durations already say how likely it is to stay.
+    """
+    size = moves.shape[-1]
+    same = torch.eye(size, dtype=torch.bool, device=moves.device)
+    between = moves.masked_fill(same, -math.inf).log_softmax(-1)
+    return between.masked_fill(same & (moves != -math.inf), 0)
