@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pmmtorch.nets.layers import State, as_rows, dropout, embedding, take
+from pmmtorch.nets.layers import RowTable, State, dropout, embedding, take
 from pmmtorch.nets.recurrent import Recurrent
 from pmmtorch.vocabulary import Vocabulary
 
@@ -53,12 +53,12 @@ class Encoder(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary, embedding_size: int, dropout: float, word_dropout: float):
         super().__init__()
-        self.vocabulary, self.dropout = vocabulary, dropout
+        self.vocabulary, self.dropout, self._rows = vocabulary, dropout, RowTable(vocabulary)
         self.embed = WordVectors(vocabulary, embedding_size, word_dropout)
 
     def describe(self, words: Sequence[str]) -> Tensor:
         """One row of ids for each word, `[U,F]`, as `embed` takes them."""
-        return as_rows([self.vocabulary.describe(word) for word in words], Vocabulary.COLUMNS)
+        return self._rows(words)
 
     def _drop(self, values: Tensor) -> Tensor:
         return dropout(values, self.dropout, self.training)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,6 +11,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from pmmtorch.vocabulary import Lexicon, Vocabulary
 
 MAX_PAIRED_TAGS = 1024
 
@@ -37,6 +41,26 @@ def without_autocast(like: Tensor) -> AbstractContextManager:
 
 def as_rows(rows: list[list[int]], columns: int) -> Tensor:
     return torch.from_numpy(np.array(rows, dtype=np.int64).reshape(len(rows), columns))
+
+
+class RowTable:
+    """Words to rows of ids `[U,F]`. It keeps the rows of known words, and works out the others each time."""
+
+    def __init__(self, vocabulary: Lexicon | Vocabulary) -> None:
+        self.vocabulary, self.layout = vocabulary, f"{vocabulary.COLUMNS}q"
+        self.known: dict[str, bytes] = {}
+
+    def __call__(self, words: Sequence[str]) -> Tensor:
+        known = self.known
+        rows = bytearray().join([type(word) is str and known.get(word) or self._row(word) for word in words])
+        return torch.from_numpy(np.frombuffer(rows, np.int64).reshape(len(words), self.vocabulary.COLUMNS))
+
+    def _row(self, word: str) -> bytes:
+        ids = self.vocabulary.describe(word)
+        row = struct.pack(self.layout, *ids)
+        if ids[0] and len(self.known) < 3 * len(self.vocabulary.words):
+            self.known[word] = row
+        return row
 
 
 def take(values: Tensor, index: Tensor) -> Tensor:
@@ -145,7 +169,7 @@ class PairSoftmax(nn.Module):
     def normalise(self, context: Tensor | None, tables: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         """A context's logits `[..., 1 or K, symbols]`, and the log-normalisers `[..., K+1, K]`."""
         network: Any = self.context
-        logits = widen(network(context)).clamp(-self.LIMIT, self.LIMIT)
+        logits = widen(network(context)).clamp_(-self.LIMIT, self.LIMIT)
         logits = logits.unflatten(-1, (self.num_tags if self.per_tag else 1, -1))
         with without_autocast(logits):
             if self.per_tag:

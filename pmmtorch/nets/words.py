@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pmmtorch.labels import Labels
-from pmmtorch.nets.layers import PairSoftmax, Table, as_rows, embedding, widen, without_autocast
+from pmmtorch.nets.layers import PairSoftmax, RowTable, Table, embedding, widen, without_autocast
 from pmmtorch.nets.observations import BuiltInModel
 from pmmtorch.vocabulary import (
     MIXED,
@@ -76,7 +76,7 @@ class WordModel(BuiltInModel):
     3. its case, which also reads the context.
 
     A spelling that falls outside its class counts as rejected, so the law sums to somewhat under 1.
-    Build one with `fit`.
+    With latent states, each has its own law of the class. Build one with `fit`.
     """
 
     counts: Tensor  # [words, NUM_CASES, K]
@@ -89,6 +89,7 @@ class WordModel(BuiltInModel):
         super().__init__()
         self.lexicon, self.context_words, self.spelling_prior = lexicon, context_words, spelling_prior
         self.tagged_words: dict[tuple[str, str], int] = {}
+        self._rows = RowTable(lexicon)
 
     @classmethod
     def fit(
@@ -120,7 +121,7 @@ class WordModel(BuiltInModel):
 
     def describe(self, words: Sequence[str]) -> Tensor:
         """One row of integers for each word, `[U,F]`."""
-        return as_rows([self.lexicon.describe(word) for word in words], Lexicon.COLUMNS)
+        return self._rows(words)
 
     def encode(self, sentences: Sentences) -> tuple[Tensor, Tensor]:
         """Observations `[B,T,F]` and their mask `[B,T]`."""
@@ -144,7 +145,7 @@ class WordModel(BuiltInModel):
 
     def _build(self, labels: Labels, context_size: int | None) -> None:
         lexicon, size = self.lexicon, len(labels)
-        self.classes = PairSoftmax(size, lexicon.num_classes, context_size)
+        self.classes = PairSoftmax(size * self.num_latent, lexicon.num_classes, context_size)
         self.smoothing = Table(3, size)  # discount, strength and the weight of unseen words, unconstrained
         self.affinity = Table(size, size)  # how readily a word seen with one tag takes another
         self.shape_cases = Table(lexicon.num_shapes, NUM_CASES * size)
@@ -160,9 +161,28 @@ class WordModel(BuiltInModel):
         self.register_buffer("class_types", torch.zeros(lexicon.num_classes, size))
         self.register_buffer("suffix_law", torch.zeros(len(lexicon.suffixes), size))
         self.register_buffer("stem_law", torch.zeros(lexicon.num_characters**2 + 1, size))
-        if self.tagged_words:  # A model that is being loaded gets its counts with its weights.
-            self._count(labels)
-        self.tagged_words = {}
+        # A model that is being loaded has no words to count. One built without memory counts them later.
+        self._uncounted = labels if self.tagged_words else None
+        self.register_state_dict_pre_hook(WordModel._settle)
+        self._settle()
+
+    def _settle(self, *_: object) -> None:
+        """Count the corpus once there is memory for it, unless `transformers` has loaded saved counts."""
+        if self._uncounted is None or self.counts.is_meta:
+            return
+        if not getattr(self.counts, "_is_hf_initialized", False):
+            with torch.inference_mode(False), torch.device("cpu"), without_autocast(torch.empty(0)):
+                self._count(self._uncounted)
+        self._uncounted, self.tagged_words = None, {}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._settle()  # Moving a tensor would lose the loader's mark.
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *arguments: Any) -> None:
+        if f"{prefix}counts" in state_dict:
+            self._uncounted, self.tagged_words = None, {}
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     @torch.no_grad()
     def _count(self, labels: Labels) -> None:
@@ -174,20 +194,27 @@ class WordModel(BuiltInModel):
         amounts = shares * torch.tensor(list(self.tagged_words.values()))[:, None]
 
         places = rows[:, Column.WORD] * NUM_CASES + rows[:, Column.CASE]
-        self.counts = _total((len(lexicon.words) + 1) * NUM_CASES, places, amounts).view_as(self.counts)
-        words, tokens = self.describe(lexicon.words), self.counts[1:].sum(1)
+        counts = _total((len(lexicon.words) + 1) * NUM_CASES, places, amounts).view_as(self.counts)
+        words, tokens = self.describe(lexicon.words), counts[1:].sum(1)
         types = tokens.clamp(max=1)
-        self.class_tokens = _total(lexicon.num_classes, words[:, Column.CLASS], tokens)
-        self.class_types = _total(lexicon.num_classes, words[:, Column.CLASS], types)
-        logits = (self.class_tokens + 0.02).log()
-        self.classes.base.weight.copy_(logits - logits.amax(0) + 5)
+        class_tokens = _total(lexicon.num_classes, words[:, Column.CLASS], tokens)
+        self.counts.copy_(counts)
+        self.class_tokens.copy_(class_tokens)
+        self.class_types.copy_(_total(lexicon.num_classes, words[:, Column.CLASS], types))
+        logits = (class_tokens + 0.02).log()
+        base = self.classes.base.weight
+        base.copy_((logits - logits.amax(0) + 5).repeat_interleave(self.num_latent, 1))
+        if self.num_latent > 1:  # A tag's states must start with different laws, to learn different ones.
+            base += 0.5 * torch.randn_like(base)
 
         words, types = words[lexicon.num_frequent :], types[lexicon.num_frequent :]
-        self.suffix_law = _suffix_law(lexicon, _total(len(lexicon.suffixes), words[:, Column.SUFFIX], types))
+        endings = _total(len(lexicon.suffixes), words[:, Column.SUFFIX], types)
+        self.suffix_law.copy_(_suffix_law(lexicon, endings))
         letters, bigrams = lexicon.num_characters, words[:, Column.BIGRAMS :].flatten()
         pairs = _total(letters**2 + 1, bigrams, types.repeat_interleave(Lexicon.WIDTH, 0))
         pairs = pairs[1:].unflatten(0, (letters, letters))
         common = F.normalize(pairs.sum(2, keepdim=True) + 0.1, p=1, dim=1)
+        self.stem_law[0] = 0
         self.stem_law[1:] = F.normalize(pairs + self.spelling_prior * common, p=1, dim=1).log().flatten(0, 1)
 
     def prepare(self, observations: Tensor, tags: Tensor | None = None) -> PreparedWords:
@@ -197,6 +224,7 @@ class WordModel(BuiltInModel):
 
     def terms(self, rows: Tensor, tags: Tensor | None = None) -> WordTerms:
         """The context-free terms of rows `[..., F]`. With `tags`, each word is left out of its own counts."""
+        self._settle()
         word, group, shape, suffix, case, case_bits, case_cost = rows[..., : Column.STEM_COST].unbind(-1)
         counts, tokens, types = widen(self.counts[word]), self.class_tokens[group], self.class_types[group]
         size, device = counts.shape[-1], rows.device
@@ -247,15 +275,22 @@ class WordModel(BuiltInModel):
         parts = [word * (word < first), first + suffix, first + len(self.lexicon.suffixes) + look]
         return self.vectors(torch.stack(parts, -1)).sum(-2)
 
+    def vector_key(self, rows: Tensor) -> Tensor:
+        """A number for each row, equal only for words that later contexts read alike."""
+        word, lexicon = rows[:, Column.WORD], self.lexicon
+        key = word * (word <= self.context_words) * len(lexicon.suffixes) + rows[:, Column.SUFFIX]
+        return (key * lexicon.num_shapes + rows[:, Column.SHAPE]) * NUM_CASES + rows[:, Column.CASE]
+
     def embed(self, observations: PreparedWords) -> Tensor:
         return observations.terms.vector
 
     def within_class(self, terms: WordTerms, context: Tensor | None) -> Tensor:
-        """`log q(word | class, tag, context)`, `[..., K]`."""
+        """`log q(word | class, tag, context)`, `[..., K]`, repeated for each of a tag's latent states."""
         logits = terms.case_logits
         if self.context_cases is not None:
             logits = logits + self.context_cases(context).unflatten(-1, (NUM_CASES, -1))
-        return terms.identity + logits.log_softmax(-2).gather(-2, terms.case).squeeze(-2)
+        scores = terms.identity + logits.log_softmax(-2).gather(-2, terms.case).squeeze(-2)
+        return scores if self.num_latent == 1 else scores.repeat_interleave(self.num_latent, -1)
 
     def log_prob(self, observations: PreparedWords, context: Tensor | None) -> Tensor:
         terms, tables = observations

@@ -57,13 +57,24 @@ class EncodedCorpus:
 
     def batch(self, indices: Sequence[int]) -> Batch:
         """The sentences with these numbers; it serves as a DataLoader's `collate_fn`."""
-        chosen = np.asarray(indices, dtype=np.int64)
+        return self.batches([indices])[0]
+
+    def batches(self, groups: Sequence[Sequence[int]]) -> list[Batch]:
+        """One batch for each group of sentence numbers, all with the same `rows`."""
+        places = [self._places(np.asarray(group, dtype=np.int64)) for group in groups]
+        words = [self._words[at] for at in places]
+        present = np.unique(np.concatenate(words, axis=None))
+        rows, types = self._rows[torch.from_numpy(present)], np.empty(len(self._rows), np.int64)
+        types[present] = np.arange(len(present))
+        return [
+            Batch(rows, *map(torch.from_numpy, (types[ids], at >= 0, self._tags[at])))
+            for ids, at in zip(words, places, strict=True)
+        ]
+
+    def _places(self, chosen: np.ndarray) -> np.ndarray:
+        """Where each position `[B,T]` is in the flat arrays; -1 for padding."""
         offsets = np.arange(self._lengths[chosen].max(initial=0))
-        mask = offsets < self._lengths[chosen, None]
-        places = np.where(mask, self._starts[chosen, None] + offsets, -1)
-        present, types = np.unique(self._words[places], return_inverse=True)
-        arrays = (types.reshape(mask.shape), mask, self._tags[places])
-        return Batch(self._rows[torch.from_numpy(present)], *map(torch.from_numpy, arrays))
+        return np.where(offsets < self._lengths[chosen, None], self._starts[chosen, None] + offsets, -1)
 
     def by_length(self, max_positions: int) -> Iterator[list[int]]:
         """Groups of similar length, each at most that many positions when padded, or one sentence."""

@@ -15,20 +15,19 @@ from numpy import ndarray
 from torch import Tensor, nn
 
 from pmmtorch.chain import Chain
-from pmmtorch.heads import PMC, Head
+from pmmtorch.heads import Head
 from pmmtorch.heads.helpers import evaluating
 from pmmtorch.labels import Labels
 from pmmtorch.nets import Encoder, WordModel
 from pmmtorch.nets.layers import State
 from pmmtorch.nets.transformer import PretrainedEncoder
-from pmmtorch.nets.words import PreparedWords
 from pmmtorch.schemes import convert as respell
 from pmmtorch.tagger import folder as model_folder
-from pmmtorch.tagger import parts
+from pmmtorch.tagger import parts, scorer
 from pmmtorch.tagger.batches import Batch, EncodedCorpus
+from pmmtorch.tagger.decoding import best_tags
 from pmmtorch.tagger.forcing import Forced, allowed_tags, pad_tables
 from pmmtorch.tagger.generation import Forecast, Sample, Writer
-from pmmtorch.tagger.pairwise import pairwise_chain
 from pmmtorch.tagger.reader import Reader
 from pmmtorch.tagger.stream import Stream
 from pmmtorch.text import Token, tokenize
@@ -54,6 +53,7 @@ class Tagger(nn.Module):
     Attributes:
         config: the head's and the encoder's options, with every default filled in.
         metadata: any JSON to be saved with the model, such as the columns that it was trained on.
+        decoding: how `predict` chooses tags under latent states: "marginals", "search" or "joint".
     """
 
     def __init__(
@@ -62,6 +62,7 @@ class Tagger(nn.Module):
         super().__init__()
         self.head, self.encoder = head, encoder
         self.config, self.metadata = config, dict(metadata or {})
+        self.decoding = config["head"].get("source", config["head"]).get("decoding")
         self._memory: dict[Callable, Any] = {}
 
     @classmethod
@@ -183,14 +184,9 @@ class Tagger(nn.Module):
         if self.encoder is not None:
             vectors = F.embedding(batch.types, self.encoder.embed(batch.rows))
             return self.head(self.encoder(vectors, batch.mask), batch.mask)
-        model = self.word_model
-        if leave_out:
-            words = model.prepare(batch.rows[batch.types], batch.tags)
-        else:
-            words = PreparedWords(model.terms(batch.rows), model.classes.tables())
-            if isinstance(self.head, PMC) and not self.training and batch.mask.numel():
-                return pairwise_chain(self.head, words, batch)
-            words = words.select(batch.types)
+        if not leave_out:
+            return scorer.WordScorer(self.head, batch.rows)(batch)
+        words = self.word_model.prepare(batch.rows[batch.types], batch.tags)
         return self.head(mask=batch.mask, observations=words)
 
     def loss(self, batch: Batch, generative_weight: float = 0.0, reduction: str = "token_mean") -> Tensor:
@@ -227,7 +223,9 @@ class Tagger(nn.Module):
             return self.predict([sentences], [choices])[0]
         corpus = self._encode_texts(sentences)
         allowed = None if forced is None else allowed_tags(choices, corpus.lengths, self.labels)
-        tag_lists = self._ask(corpus, lambda chain: self.labels.decode(chain.viterbi()), allowed)
+        tag_lists = self._ask(
+            corpus, lambda chain: self.labels.decode(best_tags(chain, self.decoding)), allowed
+        )
         return [respell(tags, self.metadata.get("answer_scheme")) for tags in tag_lists]
 
     def _ask(
@@ -235,9 +233,14 @@ class Tagger(nn.Module):
     ) -> list[T]:
         """One answer for each sentence, from batches of bounded size."""
         answers: dict[int, T] = {}
+        states = getattr(self.head, "num_states", len(self.labels))
+        groups = list(corpus.by_length(min(2048, 2**24 // states**2)))
+        if self.encoder is None and isinstance(getattr(self.head, "observation_model", None), WordModel):
+            found = scorer.chains(self.head, corpus, groups, self.device)
+        else:
+            found = (self(corpus.batch(group).to(self.device)) for group in groups)
         with evaluating(self):
-            for group in corpus.by_length(min(2048, 2**24 // len(self.labels) ** 2)):
-                chain = self(corpus.batch(group).to(self.device))
+            for group, chain in zip(groups, found, strict=True):
                 if allowed is not None:
                     chain = chain.restrict(pad_tables([allowed[index] for index in group]).to(self.device))
                 answers.update(zip(group, query(chain), strict=True))

@@ -170,16 +170,20 @@ def test_a_tag_that_training_never_saw_is_unknown():
     assert math.isfinite(tagger.train().loss(batch, 1).item())
 
 
+@pytest.mark.parametrize("case", ["hmm", "pmc", "pmm"])
 @pytest.mark.parametrize("scheme", ["IOB2", "BIOES"])
-def test_the_pmc_s_fast_path_gives_its_head_s_chain(scheme, device):
+def test_scoring_by_word_type_gives_the_head_s_chain(case, scheme, device):
     tagger, sentences = (
-        make_tagger("pmc", scheme).to(device, torch.float64),
+        make_tagger(case, scheme).to(device, torch.float64),
         [text(9), [], text(1), text(4, 2)],
     )
     y, mask = (tensor.to(device) for tensor in tagger.word_model.encode(sentences))
     fast, plain = tagger.chain(sentences), tagger.head(mask=mask, observations=y)
     assert_close(fast.log_partition(), plain.log_partition())
     assert_close(fast.filtered(), plain.filtered())
+    many = [text(40 + seed % 7, seed) for seed in range(120)]  # Several batches share their types.
+    y, mask = (tensor.to(device) for tensor in tagger.word_model.encode(many))
+    assert_close(tagger.surprise(many), -tagger.head(mask=mask, observations=y).log_partition().float().cpu())
 
 
 def test_raw_strings_are_tagged_as_their_words():

@@ -29,7 +29,11 @@ def test_the_word_law_sums_to_one_less_what_it_rejects(kind, device):
     sentences = [["a", "ab"], ["a", "Ba", "b"], ["a", "ab", "BB"]] * 4
     tag_lists = [["X", "Y"], ["X", "X", "Y"], ["Y", "X", "X"]] * 4
     words = nets.WordModel.fit(sentences, tag_lists, frequent_words=0)
-    words.lexicon = Lexicon(words.lexicon.words, 0, [""], [], words.lexicon.characters)
+    counted, words = (
+        words.tagged_words,
+        WordModel(Lexicon(words.lexicon.words, 0, [""], [], words.lexicon.characters)),
+    )
+    words.tagged_words = counted
     head = shaken(kind(None, ["X", "Y"], observation_model=words)).to(device)
     model, context = (
         head.observation_model,
