@@ -28,12 +28,9 @@ def test_the_word_law_sums_to_one_less_what_it_rejects(kind, device):
     """With one class and no suffix, only mixed case and foreign characters are rejected."""
     sentences = [["a", "ab"], ["a", "Ba", "b"], ["a", "ab", "BB"]] * 4
     tag_lists = [["X", "Y"], ["X", "X", "Y"], ["Y", "X", "X"]] * 4
-    words = nets.WordModel.fit(sentences, tag_lists, frequent_words=0)
-    counted, words = (
-        words.tagged_words,
-        WordModel(Lexicon(words.lexicon.words, 0, [""], [], words.lexicon.characters)),
-    )
-    words.tagged_words = counted
+    fitted = nets.WordModel.fit(sentences, tag_lists, frequent_words=0)
+    words = nets.WordModel(Lexicon(fitted.lexicon.words, 0, [""], [], fitted.lexicon.characters))
+    words.tagged_words = fitted.tagged_words
     head = shaken(kind(None, ["X", "Y"], observation_model=words)).to(device)
     model, context = (
         head.observation_model,
