@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor, nn
 
 from pmmtorch.chain import Chain, SemiMarkovChain
 from pmmtorch.nets.layers import Table, widen
+from pmmtorch.scan.semi import Lengths
+
+
+class Hazards(NamedTuple):
+    """Durations as float64 scores for one step at a time, by tag and age; age D stands for all past D.
+
+    Those along a run add up to its score while it may still go on, so a forward message is the filter.
+    """
+
+    enter: ndarray  # [K]: of starting a run
+    stay: ndarray  # [K,D+1]: of going on
+    leave: ndarray  # [K,D+1]: of ending it before another run
+    close: ndarray  # [K,D+1]: of ending the sequence
 
 
 class Durations(nn.Module):
@@ -19,12 +35,14 @@ class Durations(nn.Module):
         max_duration: D. Longer runs stay possible, with a geometric tail.
         normalised: whether each tag's lengths have a law, as a generative head needs, whose moves must then
             pass through `between_segments`. Otherwise the scores are free, and zero at first.
+        censored: whether the head has no stop probability, so that a row's last segment may go on.
     """
 
-    def __init__(self, size: int, max_duration: int, normalised: bool) -> None:
+    def __init__(self, size: int, max_duration: int, normalised: bool, censored: bool = False) -> None:
         super().__init__()
         if isinstance(max_duration, bool) or not isinstance(max_duration, int) or max_duration < 1:
             raise ValueError(f"max_duration must be a positive integer or None, got {max_duration!r}")
+        self.censored = censored
         self.lengths = Table(size, max_duration)
         self.tail = Table(size, 2) if normalised else None
 
@@ -41,9 +59,20 @@ class Durations(nn.Module):
             tail = torch.cat([tail[:, :1].masked_fill(single, -math.inf), tail[:, 1:]], 1)
         return durations.log_softmax(1), tail.log_softmax(1)
 
+    @torch.no_grad()
+    def hazards(self, legal: Tensor | None = None) -> Hazards:
+        """`scores`, in the form that a stream needs."""
+        lengths = Lengths._make([x if x is None else x.cpu().double() for x in (*self.scores(legal), None)])
+        ongoing, beyond = lengths.opened().last(), lengths.stay()[:, None]
+        stay = torch.cat([ongoing[:, :-1].diff(dim=1), beyond, beyond], 1)
+        stay, leave = (
+            x.where(ongoing > -math.inf, -math.inf).numpy() for x in (stay, lengths.closed() - ongoing)
+        )
+        return Hazards(ongoing[:, 0].numpy(), stay, leave, np.zeros_like(leave) if self.censored else leave)
+
     def forward(self, chain: Chain, legal: Tensor | None = None) -> SemiMarkovChain:
         """`chain` with these durations."""
-        return SemiMarkovChain(chain, *self.scores(legal))
+        return SemiMarkovChain(chain, *self.scores(legal), self.censored)
 
 
 def between_segments(moves: Tensor) -> Tensor:
