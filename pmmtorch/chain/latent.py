@@ -126,8 +126,14 @@ class LatentChain:
         It is each position's most probable tag, unless those together are forbidden.
         """
         p = self.chain._potentials
-        gains = self.marginals().repeat_interleave(self.num_latent, 2)
-        emissions, *rest = (x if x is None else torch.where(x == -inf, x, 0) for x in p[:4])
+        if torch.compiler.is_exporting():
+            from . import exported
+
+            probs = exported.marginals(p).to(p.emissions.dtype)
+        else:
+            probs = self.chain.marginals()
+        gains = self._by_tag(probs).repeat_interleave(self.num_latent, 2)
+        emissions, *rest = (x if x is None else torch.where(x == -inf, x.detach(), 0) for x in p[:4])
         return self._tags(scan.best(Potentials._make([emissions + gains, *rest, p.mask, p.legal]))[0])
 
     def search(self, k: int = 1, beam: int = 32) -> Search:
@@ -137,8 +143,7 @@ class LatentChain:
         """
         if k < 1 or beam < 1:
             raise ValueError(f"k and beam must be at least 1, got {k} and {beam}")
-        found = tag_paths.search(self.chain._potentials, self.num_latent, max(k, beam))
-        return Search(*(part[:k] for part in found))
+        return tag_paths.search(self.chain._potentials, self.num_latent, k, max(k, beam))
 
     def joint_entropy(self) -> Tensor:
         """`H(Z)` [B], of the tags and the latent values together, in nats."""

@@ -13,7 +13,8 @@ from .. import scan
 from ..scan import UNKNOWN, Goal, Potentials
 from . import paths
 
-_ELEMENTS_AT_ONCE = 2**22
+_ELEMENTS_AT_ONCE = 2**20
+_FIRST_MARGIN = 5  # A beam this much wider than k certifies most rows, and only the rest get the full one.
 
 
 class Search(NamedTuple):
@@ -25,7 +26,7 @@ class Search(NamedTuple):
 
 
 @torch.no_grad()
-def search(p: Potentials, num_latent: int, beam: int) -> Search:
+def search(p: Potentials, num_latent: int, k: int, beam: int) -> Search:
     """A beam over the beginnings of tag sequences, in O(T·beam·K·U²) a row.
 
     With backward messages, a beginning's score is the exact probability of all the sequences that have it.
@@ -34,40 +35,53 @@ def search(p: Potentials, num_latent: int, beam: int) -> Search:
     """
     dtype, p = p.emissions.dtype, p.wide()
     B, T, S = p.emissions.shape
-    K, live = S // num_latent, p.live()
     messages, total, _ = scan.sweep(p.reversed())
     if scan.may_wait(total):
         scan.require_paths(total, p)
-    futures, moves, start = messages.flip(1), p.moves(), p.edges()[0][:, None]
+    scores = p.moves().expand(B, T, S, S), p.emissions, messages.flip(1), p.edges()[0][:, None], p.live()
+    tags = torch.empty(k, B, T, dtype=torch.int64, device=total.device)
+    found = Search(tags, total.new_empty(k, B), tags.new_zeros(k, B, dtype=torch.bool))
+    for width in sorted({min(k + _FIRST_MARGIN, beam), beam}):
+        most = max(_ELEMENTS_AT_ONCE // (width * num_latent * S), 1)
+        for rows in filter(len, (~found.certified.all(0)).nonzero()[:, 0].split(most)):
+            for whole, part in zip(found, _search(num_latent, k, width, rows, *scores), strict=True):
+                whole[:, rows] = part
+    return found._replace(log_probs=found.log_probs.to(dtype))
+
+
+def _search(num_latent: int, k: int, beam: int, chosen: Tensor, *scores: Tensor) -> Search:
+    moves, (emissions, futures, start, live) = scores[0], (tensor[chosen] for tensor in scores[1:])
+    B, T, S = emissions.shape
+    K = S // num_latent
     is_first = live.cumsum(1) == 1
     rows, slots = (torch.arange(n, device=live.device) for n in (B, beam))
     rows = rows[:, None]
 
-    log_probs = total.new_zeros(B, beam).masked_fill(slots > 0, -inf)
-    dropped = torch.full_like(total, -inf)
-    alpha, last = total.new_zeros(B, beam, num_latent), slots.new_zeros(B, beam)
+    log_probs = emissions.new_zeros(B, beam).masked_fill(slots > 0, -inf)
+    dropped = emissions.new_full((B,), -inf)
+    alpha, last = emissions.new_zeros(B, beam, num_latent), slots.new_zeros(B, beam)
     history = []
     for t in range(T):
-        step = (moves.expand(B, S, S) if moves.dim() == 2 else moves[:, t]).unflatten(1, (K, num_latent))
-        arrived = (alpha[..., None] + step[rows, last]).logsumexp(2)
-        arrived = start.where(is_first[:, t, None, None], arrived) + p.emissions[:, t, None]
+        step = moves[:, t].unflatten(1, (K, num_latent))
+        arrived = (alpha[..., None] + step[chosen[:, None], last]).logsumexp(2)
+        arrived = start.where(is_first[:, t, None, None], arrived) + emissions[:, t, None]
         tag_scores = (arrived + futures[:, t, None]).view(B, beam, K, num_latent).logsumexp(3)
         longer = (log_probs[..., None] + tag_scores.log_softmax(2)).flatten(1).nan_to_num(-inf, inf, -inf)
-        scores, index = longer.topk(beam + (K > 1))
+        ranked, index = longer.topk(beam + (K > 1))
         here, index = live[:, t, None], index[:, :beam]
         if K > 1:
-            dropped = dropped.maximum(scores[:, beam]).where(live[:, t], dropped)
+            dropped = dropped.maximum(ranked[:, beam]).where(live[:, t], dropped)
         kept = arrived.view(B, beam * K, num_latent)[rows, index]
         alpha = kept.log_softmax(2).where(here[..., None], alpha)
-        log_probs, last = scores[:, :beam].where(here, log_probs), (index % K).where(here, last)
+        log_probs, last = ranked[:, :beam].where(here, log_probs), (index % K).where(here, last)
         history.append(((index // K).where(here, slots), last))
 
-    tags, slots = last.new_empty(beam, B, T), slots.expand(B, beam)
-    for t, (parents, chosen) in reversed(list(enumerate(history))):
-        tags[:, :, t], slots = chosen.gather(1, slots).T, parents.gather(1, slots)
-    log_probs = log_probs.T
+    tags, slots = last.new_empty(k, B, T), slots[:k].expand(B, k)
+    for t, (parents, taken) in reversed(list(enumerate(history))):
+        tags[:, :, t], slots = taken.gather(1, slots).T, parents.gather(1, slots)
+    log_probs = log_probs.T[:k]
     tags = tags.masked_fill((log_probs == -inf)[..., None], -1).where(live, UNKNOWN)
-    return Search(tags, log_probs.to(dtype), log_probs >= dropped)
+    return Search(tags, log_probs, log_probs >= dropped)
 
 
 @torch.no_grad()

@@ -55,6 +55,8 @@ def as_json(sentence: Sentence, annotation: Annotation, has_spans: bool) -> str:
         content["k_best"] = [
             {"tags": tags, "probability": rounded(share)} for tags, share in annotation.paths
         ]
+    if annotation.certified is not None:
+        content["k_best_certified"] = annotation.certified
     return json_line(content)
 
 

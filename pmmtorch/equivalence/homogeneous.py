@@ -17,6 +17,7 @@ class HMMTwin(Twin):
     """The HMM of a head with shared transitions, whose features read one observation each. Call `fit` first.
 
     With `U(j, y)` the softmax of the source's emission scores, it emits `q(y | j) = r(y) U(j, y) / mass_j`.
+    With latent states, read state for tag throughout.
     """
 
     moves: Tensor  # [K+1,K+1], log q(next tag or stop | tag): row K is the start, column K the stop
@@ -24,7 +25,7 @@ class HMMTwin(Twin):
 
     def __init__(self, source: Head) -> None:
         super().__init__(source, None)
-        size = len(self.labels)
+        size = self.num_states
         self.register_buffer("moves", torch.zeros(size + 1, size + 1))
         self.register_buffer("log_mass", torch.zeros(size))
 
@@ -43,6 +44,7 @@ class HMMTwin(Twin):
         """
         check_mean_length(mean_length)
         chain = self.source(features[:1, :1])
+        chain = chain if self.is_markov else chain.chain
         weights = (chain.start[0], chain.transitions, chain.end[0], log_mass)
         start, transitions, end, mass = (weight.double().cpu() for weight in weights)
         moves = _homogeneous_moves(start + mass, transitions + mass, end, mean_length)

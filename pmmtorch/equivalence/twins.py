@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pmmtorch.chain import Chain
+from pmmtorch.chain import LatentChain
 from pmmtorch.equivalence.joint import JointChain
 from pmmtorch.heads import Head, Potentials
-from pmmtorch.heads.base import blank, live_mask
+from pmmtorch.heads.base import AnyChain, blank, live_mask
 from pmmtorch.nets.layers import State, widen
 
 Law = Callable[[Tensor], Tensor]
@@ -39,19 +39,27 @@ class Twin(Head):
     is_generative = True
 
     def __init__(self, source: Head, law: Law | None) -> None:
-        super().__init__(source.input_size, source.labels, source.labels.requested_scheme)
+        if source.max_duration is not None:
+            raise ValueError(
+                "a head with max_duration is not converted: for a generative semi-Markov model, train an "
+                "HMM, PMC or PMM with max_duration and an observation model"
+            )
+        super().__init__(source.input_size, source.labels, source.labels.requested_scheme, source.num_latent)
         self.source, self.law = source, law
 
-    def joint(self, features: Tensor, mask: Tensor | None, log_r: Tensor) -> Chain:
+    def joint(self, features: Tensor, mask: Tensor | None, log_r: Tensor) -> AnyChain:
         """The chain whose log-partition is `log q(y)`, for `log r(y_t | y_{1:t-1})` as `[B,T]`."""
         chain = super()._chain(features, mask, None, None)
         if log_r.shape != features.shape[:2]:
             raise ValueError(
                 f"the law must return [B,T] = {list(features.shape[:2])}, got {list(log_r.shape)}"
             )
-        return JointChain(chain, blank(log_r, chain.mask).sum(1))
+        offset = blank(log_r, chain.mask).sum(1)
+        if self.is_markov:
+            return JointChain(chain, offset)
+        return LatentChain(JointChain(chain.chain, offset), self.num_latent)
 
-    def _chain(self, features: Tensor | None, mask: Tensor | None, observations: Any, tags: Any) -> Chain:
+    def _chain(self, features: Tensor | None, mask: Tensor | None, observations: Any, tags: Any) -> AnyChain:
         if self.law is None:
             raise ValueError("this head's observations are words, not features: call its tagger")
         if features is not None and observations is not None:
@@ -92,7 +100,7 @@ class RejectionTwin(Twin):
     def end_scores(self, state: State) -> Tensor:
         end = self.source.end_scores(state)
         if end is None:
-            return torch.full((len(self.labels),), self.log_stop, **self._like())
+            return torch.full((self.num_states,), self.log_stop, **self._like())
         end, legal = widen(end), self.legal(end)
         largest = (end if legal is None else end.where(legal[:-1, -1], -math.inf)).amax(-1, keepdim=True)
         return end - _finite(largest) + self.log_stop
@@ -125,6 +133,7 @@ def to_generative(head: Head, law: Law = standard_normal, mean_length: float = 2
 
     This claims nothing about what the features were made from: on a bidirectional encoder it is no model of
     words. It holds a copy of the head, and is called the same way. A generative head is returned as it is.
+    A head with latent states gives a triplet PMM on the same states.
 
     Args:
         head: any head whose networks read no later position, as the built-in ones do not.

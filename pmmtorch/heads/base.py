@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pmmtorch.chain import Chain, LatentChain
 from pmmtorch.chain.latent import check_num_latent
+from pmmtorch.heads.durations import Durations
 from pmmtorch.labels import MAX_LABELS, Labels
 from pmmtorch.nets.layers import State, Table, widen
 
@@ -75,9 +76,8 @@ class Head(nn.Module, ABC):
                     "choose num_latent or max_duration, not both: a semi-Markov chain's latent state is "
                     "the time spent in the tag"
                 )
-            from pmmtorch.heads.durations import Durations
-
-            self.durations = Durations(len(self.labels), max_duration, self.is_generative)
+            censored = self.is_generative and not self.has_stop
+            self.durations = Durations(len(self.labels), max_duration, self.is_generative, censored)
         self._feature_size = input_size
         self._place_rules(torch.device("cpu"))
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pmmtorch.chain import Chain
+from pmmtorch.chain import Chain, LatentChain, SemiMarkovChain
 
 
 def word_mask(word_ids: Tensor | Sequence[Sequence[int | None]] | Sequence[int | None]) -> Tensor:
@@ -66,7 +66,7 @@ def check_causal(
 
     def run(batch: Tensor) -> Tensor:
         result = encoder(batch)
-        if isinstance(result, Chain):
+        if isinstance(result, Chain | LatentChain | SemiMarkovChain):
             return result.filtered()
         if isinstance(result, Mapping):
             return next(iter(result.values()))

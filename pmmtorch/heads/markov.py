@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pmmtorch.heads.base import Head, Potentials, as_moves, blank, live_mask, split_start
+from pmmtorch.heads.durations import between_segments
 from pmmtorch.nets.layers import State, Table, TransitionNetwork, dropout, widen
 from pmmtorch.nets.observations import BuiltInModel, ObservationModel
 from pmmtorch.nets.recurrent import Past
@@ -36,6 +37,10 @@ class MarkovHead(Head):
             raise ValueError(
                 f"in {self.labels.scheme} some tags cannot end a sequence, so a generative head needs its "
                 "stop probability: leave stop=True, or pass scheme=None"
+            )
+        if is_generative and not stop and max_duration is not None and len(self.labels) == 1:
+            raise ValueError(
+                "with one label and stop=False, a run never ends, so it has no duration to learn"
             )
 
     def _adopt(
@@ -85,11 +90,7 @@ class MarkovHead(Head):
         With durations, a generative head's rows hold given that the run ends, and the diagonal is 0.
         """
         moves = self._normalise(self._move_logits(context))
-        if self.max_duration is not None and self.is_generative:
-            from pmmtorch.heads.durations import between_segments
-
-            return between_segments(moves)
-        return moves
+        return between_segments(moves) if self.max_duration is not None and self.is_generative else moves
 
     @abstractmethod
     def _move_logits(self, context: Tensor | None) -> Tensor:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy import ndarray
 
 from pmmtorch import schemes
-from pmmtorch.chain import Chain
+from pmmtorch.chain import LatentChain
+from pmmtorch.heads.base import AnyChain
 from pmmtorch.labels import Span, find_spans
+from pmmtorch.tagger.decoding import best_tags
+from pmmtorch.tagger.spans import span_scorers
 from pmmtorch.tagger.tagger import Tagger, Texts
 
 MAX_PATHS = 1000
@@ -24,6 +24,7 @@ class Annotation(NamedTuple):
     confidences: list[float]  # p(tag t | words), the marginal of each tag on the best path
     spans: list[tuple[Span, float]]  # p(exactly these words are one span of this type | words)
     paths: list[tuple[list[str], float]]  # the k best tag sequences, each with p(tags | words)
+    certified: bool | None = None  # under latent states: whether the search proved `paths` to be the best
 
 
 def annotate(tagger: Tagger, sentences: Texts, k_best: int = 0) -> list[Annotation]:
@@ -35,52 +36,35 @@ def annotate(tagger: Tagger, sentences: Texts, k_best: int = 0) -> list[Annotati
     def spell(ids: list[int]) -> list[str]:
         return schemes.convert([names[tag] for tag in ids], answer_scheme)
 
-    def query(chain: Chain) -> list[Annotation]:
-        best, marginals = chain.viterbi().tolist(), chain.marginals().cpu().numpy()
-        pairs = chain.pair_marginals().cpu().numpy() if tagger.labels.scheme else None
-        paths, log_probs = (
-            (part.transpose(0, 1).tolist() for part in chain.topk(k_best)) if k_best else ([], [])
-        )
+    def query(chain: AnyChain) -> list[Annotation]:
+        best, marginals = best_tags(chain, tagger.decoding).tolist(), chain.marginals().cpu().numpy()
+        scorers = span_scorers(chain, names) if tagger.labels.scheme else None
+        paths, log_probs, certified = _k_best(chain, k_best)
         annotations = []
         for row, length in enumerate(chain.mask.sum(1).tolist()):
             ids, spans = best[row][:length], []
             tags = spell(ids)
-            if pairs is not None:
-                law = tuple(names), marginals[row, :length], pairs[row, :length]
-                spans = [(span, _span_probability(span, *law)) for span in find_spans(tags)]
-            ranked = zip(paths[row], log_probs[row], strict=True) if k_best else ()
+            if scorers is not None and (marked := find_spans(tags)):
+                spans = list(zip(marked, map(scorers(row, length), marked), strict=True))
+            ranked = zip(paths[row], log_probs[row], strict=True)
             found = [
                 (spell(path[:length]), float(np.exp(score))) for path, score in ranked if score > -np.inf
             ]
-            annotations.append(Annotation(tags, marginals[row, range(length), ids].tolist(), spans, found))
+            confidences = marginals[row, range(length), ids].tolist()
+            annotations.append(Annotation(tags, confidences, spans, found, certified[row]))
         return annotations
 
     return tagger._ask(tagger._encode_texts(sentences), query)
 
 
-def _span_probability(span: Span, names: tuple[str, ...], marginals: ndarray, pairs: ndarray) -> float:
-    """The posterior is a Markov chain, so follow the mass that opens the span, stays in it, and leaves it.
-
-    Args:
-        marginals: [T,K].
-        pairs: [T,K,K], the law of each tag and the one before it.
-    """
-    joins = _joins(names)
-    mass = (pairs[span.start] * ~joins).sum(0) if span.start else marginals[0]
-    mass = mass.astype(np.float64) * _has_type(names, span.label)
-    for position in range(span.start + 1, min(span.end + 1, len(pairs))):
-        before = pairs[position].sum(1, dtype=np.float64)
-        share = np.divide(mass, before, out=np.zeros_like(mass), where=before > 0)
-        mass = share @ (pairs[position] * (joins if position < span.end else ~joins))
-    return min(float(mass.sum()), 1.0)
-
-
-@lru_cache(maxsize=4)
-def _joins(names: Sequence[str]) -> ndarray:
-    """[K,K], true for the moves that stay within a span."""
-    return np.array([[schemes.continues(previous, tag) for tag in names] for previous in names])
-
-
-@lru_cache(maxsize=256)
-def _has_type(names: Sequence[str], label: str) -> ndarray:
-    return np.array([find_spans([tag]) == [(label, 0, 1)] for tag in names])
+def _k_best(chain: AnyChain, k: int) -> tuple[list, list, list[bool | None]]:
+    """For each row, its paths, their log-probabilities, and the verdict of a search."""
+    rows = len(chain.mask)
+    if not k:
+        return [[]] * rows, [[]] * rows, [None] * rows
+    if isinstance(chain, LatentChain):
+        paths, log_probs, certified = chain.search(k, beam=32 + 2 * k)
+        verdicts = certified.all(0).tolist()
+    else:
+        (paths, log_probs), verdicts = chain.topk(k), [None] * rows
+    return paths.transpose(0, 1).tolist(), log_probs.T.tolist(), verdicts

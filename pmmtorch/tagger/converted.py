@@ -147,21 +147,23 @@ class HMMWriter:
 
     def __init__(self, tagger: Any) -> None:
         self.labels, self.words = tagger.labels, list(tagger.words.counts)
+        self.num_latent = tagger.head.num_latent
         self.moves = tagger.head.moves.cpu().double().exp()
         self.emissions = tagger.log_known_mass().softmax(0).T.contiguous()  # [K,V]
 
     def forecast(self, state: State | None, filtered: ndarray) -> Forecast:
-        following = self.moves[-1] if state is None else torch.from_numpy(filtered) @ self.moves[:-1]
-        tags, stop = following[:-1], float(following[-1])
-        return Forecast(tags.float(), stop, list(self.words), (tags @ self.emissions).float(), 0.0)
+        following = self.moves[-1] if state is None else (torch.from_numpy(filtered) * self.moves[:-1]).sum(0)
+        states, stop = following[:-1], float(following[-1])
+        tags = states.view(-1, self.num_latent).sum(1)
+        return Forecast(tags.float(), stop, list(self.words), (states @ self.emissions).float(), 0.0)
 
     def sample(self, max_length: int, generator: torch.Generator | None) -> Sample:
         words: list[str] = []
         tags: list[str] = []
-        boundary = tag = len(self.labels)
+        boundary = state = len(self.emissions)
         while True:
-            tag = int(torch.multinomial(self.moves[tag], 1, generator=generator))
-            if tag == boundary or len(words) == max_length:
-                return Sample(words, tags, tag == boundary)
-            words.append(self.words[int(torch.multinomial(self.emissions[tag], 1, generator=generator))])
-            tags.append(self.labels[tag])
+            state = int(torch.multinomial(self.moves[state], 1, generator=generator))
+            if state == boundary or len(words) == max_length:
+                return Sample(words, tags, state == boundary)
+            words.append(self.words[int(torch.multinomial(self.emissions[state], 1, generator=generator))])
+            tags.append(self.labels[state // self.num_latent])

@@ -19,8 +19,10 @@ from torch import Tensor, nn
 
 from pmmtorch import runtime
 from pmmtorch.extras import require
+from pmmtorch.heads.base import AnyChain
 from pmmtorch.labels import UNKNOWN
 from pmmtorch.tagger.batches import Batch
+from pmmtorch.tagger.decoding import best_tags
 from pmmtorch.tagger.informed import InformedTagger
 from pmmtorch.tagger.tagger import Tagger
 
@@ -35,7 +37,8 @@ class _Decoder(nn.Module):
 
     def forward(self, words: Tensor, mask: Tensor) -> Tensor:
         types = torch.arange(mask.numel()).reshape(mask.shape)
-        return self.tagger(Batch(words.flatten(0, 1), types, mask, torch.full_like(types, UNKNOWN))).viterbi()
+        chain = self.tagger(Batch(words.flatten(0, 1), types, mask, torch.full_like(types, UNKNOWN)))
+        return best_tags(chain, self.tagger.decoding)
 
 
 def export(tagger: Tagger, path: str | Path, overwrite: bool = False) -> None:
@@ -79,6 +82,13 @@ def _check(tagger: Tagger, path: Path, overwrite: bool) -> None:
         raise ValueError("a converted model gives the same tags as its source: export that one")
     if type(tagger) not in (Tagger, InformedTagger):
         raise ValueError(f"a {type(tagger).__name__} cannot be exported: its features are computed in Python")
+    if tagger.head.max_duration is not None:
+        raise ValueError("a head with max_duration cannot be exported: its decoder has no ONNX form")
+    if tagger.decoding == "search":
+        raise ValueError(
+            "decoding by search cannot be exported: set tagger.decoding, or the head's decoding in "
+            "model.json, to marginals or joint"
+        )
     if (size := sum(tensor.nbytes for tensor in tagger.state_dict().values())) > MAX_BYTES:
         raise ValueError(f"the weights take {size / 2**30:.1f} GiB, too much for one ONNX file")
 
@@ -130,16 +140,25 @@ def _quiet() -> Iterator[None]:
         log.setLevel(level)
 
 
+def _worth(chain: AnyChain, paths: Tensor, decoding: str | None) -> Tensor:
+    """What the decoder maximises, `[B]`."""
+    if decoding is None:
+        return chain.log_prob(paths)
+    chosen = paths[..., None] == torch.arange(chain.num_tags)
+    if decoding == "marginals":
+        return (chain.marginals() * chosen).sum((1, 2))
+    return chain.chain.log_prob(chain.restrict(chosen).chain.viterbi())
+
+
 def _verify(tagger: Tagger, exported: runtime.OnnxTagger, known: list[str]) -> None:
-    """Rounding may break a tie another way, so this compares the probabilities of the two best paths."""
+    """Rounding may break a tie another way, so this compares what the two answers are worth."""
     for lengths in _CHECKED_LENGTHS:
         sentences = _sentences(known, lengths)
         chain = tagger.chain(sentences)
         paths = torch.from_numpy(exported.session.run(["tags"], exported.inputs(sentences))[0])
         is_valid = paths.shape == chain.mask.shape and torch.equal(paths >= 0, chain.mask)
-        if not is_valid or not torch.allclose(
-            chain.log_prob(paths), chain.log_prob(chain.viterbi()), atol=1e-3
-        ):
+        expected = _worth(chain, best_tags(chain, tagger.decoding), tagger.decoding)
+        if not is_valid or not torch.allclose(_worth(chain, paths, tagger.decoding), expected, atol=1e-3):
             raise ValueError(
                 f"the exported graph disagrees with the tagger on sentences of lengths {lengths}"
             )

@@ -50,18 +50,19 @@ class Writer:
         self.is_spoken = self.terms.group.bincount(minlength=self.model.lexicon.num_classes) > 0
 
     def _step(self, state: State | None) -> tuple[Tensor | None, Tensor, Tensor]:
-        """The context, `q(next tag or stop | tag)` [K+1,K+1], and `q(class | both tags)` [C,K+1,K]."""
-        context, size = self.head.context(state), len(self.head.labels)
+        """The context, `q(next state or stop | state)` [S+1,S+1], and `q(class | both)` [C,S+1,S]."""
+        context, size = self.head.context(state), self.head.num_states
         moves = self.head.moves(context).reshape(size + 1, size + 1).exp()
         groups = torch.arange(len(self.is_spoken), device=self.device)[None]
         classes = self.model.classes(groups, context, self.tables).exp().reshape(groups.shape[1], -1, size)
         return None if context is None else context[0], moves, classes.expand(-1, size + 1, -1)
 
     def forecast(self, state: State | None, filtered: ndarray) -> Forecast:
+        """`filtered` is the stream's weight on each move, `[S, 1 or S+1]`."""
         context, moves, classes = self._step(state)
         rows = slice(-1, None) if state is None else slice(0, -1)
-        pairs = torch.from_numpy(filtered).to(moves)[:, None] * moves[rows]
-        tags, stop = pairs[:, :-1].sum(0), float(pairs[:, -1].sum())
+        pairs = torch.from_numpy(filtered).to(moves) * moves[rows]
+        tags, stop = pairs[:, :-1].sum(0).view(-1, self.head.num_latent).sum(1), float(pairs[:, -1].sum())
         by_class = (classes[:, rows] * pairs[:, :-1]).sum(1)
         words = (by_class[self.terms.group] * self.model.within_class(self.terms, context).exp()).sum(1)
         other = max(0.0, 1 - stop - float(words.sum()))
@@ -77,11 +78,13 @@ class Writer:
             raise ValueError("the model knows no word to sample: all those of its corpus are in mixed case")
         words: list[str] = []
         tags: list[str] = []
-        boundary = previous = len(self.head.labels)
+        boundary = previous = self.head.num_states
         state = features = memory = None
+        lasted = 0
         while True:
             context, moves, classes = self._step(state)
-            tag = draw(moves[previous])
+            tag = draw(moves[previous] * self._run_weights(previous, lasted))
+            lasted = lasted + 1 if tag == previous else 1
             if tag == boundary or len(words) == max_length:
                 return Sample(words, tags, tag == boundary)
             group = draw(classes[:, previous, tag] * self.is_spoken)
@@ -94,4 +97,15 @@ class Writer:
                 vectors = self.encoder.embed(self.encoder.describe(words[-1:]).to(self.device))
                 features, memory = self.encoder.advance(vectors[:, None], memory)
             state, previous = self.head.potentials(features, None, chosen, state).state, tag
-            tags.append(self.head.labels[tag])
+            tags.append(self.head.labels[tag // self.head.num_latent])
+
+    def _run_weights(self, tag: int, lasted: int) -> Tensor | float:
+        """What durations make of each move `[K+1]` from a tag that has lasted that long."""
+        if self.head.max_duration is None or not lasted:
+            return 1.0
+        lengths, tail = self.head.durations.scores(self.head.legal(self.is_spoken))
+        if lasted >= self.head.max_duration:
+            leave = tail[tag, 1].exp()
+        else:
+            leave = lengths[tag, lasted - 1 :].softmax(0)[0]
+        return torch.where(torch.arange(len(lengths) + 1, device=leave.device) == tag, 1 - leave, leave)

@@ -12,6 +12,7 @@ from pmmtorch.nets import BiLSTMEncoder, Encoder, LSTMEncoder, WindowEncoder, Wo
 from pmmtorch.nets.static import VectorEncoder
 from pmmtorch.nets.transformer import PretrainedEncoder
 from pmmtorch.pretrained import Pieces, VectorVocabulary
+from pmmtorch.tagger.decoding import DECODINGS, check_decoding
 from pmmtorch.vocabulary import Sentences, Vocabulary
 
 Options = dict[str, Any]
@@ -47,8 +48,13 @@ def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options
     if encoder is None:
         encoder = DEFAULT_ENCODERS.get(name)
     word_model = options.pop("word_model", None) if name not in DEFAULT_ENCODERS else None
-    defaults = _TAGGER_DEFAULTS.get(name, {})
+    defaults, decoding = _TAGGER_DEFAULTS.get(name, {}), options.pop("decoding", None)
     head_options = {"name": name, **_complete(f"head {name}", HEADS[name], defaults | options)}
+    if head_options["num_latent"] > 1:
+        head_options["decoding"] = DECODINGS[0] if decoding is None else decoding
+        check_decoding(head_options["decoding"])
+    elif decoding is not None:
+        raise ValueError("decoding needs num_latent above 1: without latent states the best tags are exact")
     if encoder is None:
         return head_options | {"word_model": _complete("word model", WordModel.fit, word_model or {})}, None
     name, options = _split("encoder", encoder, ENCODERS)
@@ -126,7 +132,7 @@ def make_head(
 ) -> Head:
     """The head on an encoder's features, or generative on a word model and features of `context_size`."""
     name, arguments = _split("head", options, HEADS)
-    arguments.pop("word_model", None)
+    arguments = {key: value for key, value in arguments.items() if key not in ("word_model", "decoding")}
     if isinstance(source, WordModel):
         return HEADS[name](context_size, labels, observation_model=source, **arguments)
     return HEADS[name](source.output_size, labels, **arguments)

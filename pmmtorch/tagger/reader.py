@@ -55,8 +55,8 @@ class Reader:
         self.delay = tagger.look_ahead
         self.word_model: Any = getattr(tagger.head, "observation_model", None)
         self.tables = () if self.word_model is None else self.word_model.classes.tables()
-        size = len(tagger.labels) + 1
-        self.penalties = np.where(tagger.labels.legal_moves() or np.ones((size, size)), 0, -np.inf)
+        legal, size = self.head.legal(next(tagger.parameters())), self.head.num_states + 1
+        self.penalties = np.zeros((size, size)) if legal is None else np.where(legal.cpu(), 0, -np.inf)
         self._words: OrderedDict[str, State] = OrderedDict()
         if self.word_model is not None:  # A word costs it far less in one large batch than alone.
             self.look_up(self.word_model.known_words()[:CACHED_WORDS][::-1])
@@ -95,11 +95,14 @@ class Reader:
             results.update(zip(group, answers, strict=True))
         return [results[index] for index in range(len(places))]
 
+    def _observations(self, inputs: State) -> Any:
+        if self.word_model is None:
+            return None
+        return PreparedWords(WordTerms(*inputs[: len(WordTerms._fields)]), self.tables)
+
     def _advance(self, places: list[Place], inputs: State) -> list[tuple[Place, ndarray | None]]:
-        count, features, words = len(places), None, None
+        count, features, words = len(places), None, self._observations(inputs)
         memory: State = ()
-        if self.word_model is not None:
-            words = PreparedWords(WordTerms(*inputs[: len(WordTerms._fields)]), self.tables)
         if self.encoder is not None:
             features, memory = self.encoder.advance(inputs[-1], _join([place.encoder for place in places]))
         memories = _split(memory, count)
@@ -118,6 +121,6 @@ class Reader:
         return [(Place(memory, state, place.steps + 1), row) for memory, state, place, row in states]
 
     def end_scores(self, state: State) -> ndarray:
-        """`[K,1]`, for one stream."""
+        """`[S,1]`, for one stream."""
         end = self.head.end_scores(state)
         return self.penalties[:-1, -1:] + (0 if end is None else _numpy(end).reshape(-1, 1))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
 
 from pmmtorch.schemes import Speller
+from pmmtorch.tagger.latent_online import LatentDecoder, LatentFilter
 from pmmtorch.tagger.online import Decoder, Filter
 from pmmtorch.tagger.reader import Place
 from pmmtorch.vocabulary import check_word
@@ -30,7 +32,7 @@ class Step(NamedTuple):
     position: int  # t, the word that `probs` is about, counted from 0; negative in an empty step
     probs: Tensor | None  # [K], the filter p(tag t | words so far)
     smoothed: Tensor | None  # [lag + 1, K], p(tag s | words so far) for s = t - lag, ..., t; fewer at first
-    entropy: float  # of the tags 0 to t given the words so far, in nats
+    entropy: float  # of the tags 0 to t and any latent states, given the words so far, in nats
     committed: list[str]  # the tags that just became final; they follow those committed before
 
 
@@ -45,11 +47,11 @@ class Stream:
         _check_options(tagger, max_delay, lag)
         self.tagger, self.is_finished = tagger, False
         self._delay, self._place = int(tagger.look_ahead), Place()
-        self._filter, self._speller = Filter(lag), Speller(tagger.metadata.get("answer_scheme"))
-        self._decoder = Decoder(None if max_delay is None else max_delay - self._delay)
+        self._speller = Speller(tagger.metadata.get("answer_scheme"))
         self.last = Step(-1 - self._delay, None, None, 0.0, [])
         with tagger.reading():  # Its one-off preparation should not delay the first word.
-            pass
+            wait = None if max_delay is None else max_delay - self._delay
+            self._filter, self._decoder = _inference(tagger, lag, wait)
 
     def push(self, word: str) -> Step:
         """Read one more word."""
@@ -79,7 +81,11 @@ class Stream:
     def forecast(self) -> Forecast:
         """The law of the next tag and the next word. Only a generative tagger has one."""
         self._check_open()
-        return self.tagger.forecast_from(self._place.head, self._filter.probs)
+        weights = self._filter.probs[:, None]
+        if self.tagger.head.max_duration is not None and self._place.head is not None:
+            leaving = self._filter.leaving()[:, None]
+            weights = np.where(np.eye(len(leaving), len(leaving) + 1), (weights - leaving).clip(0), leaving)
+        return self.tagger.forecast_from(self._place.head, weights)
 
     def _check_open(self) -> None:
         if self.is_finished:
@@ -126,6 +132,19 @@ def push_all(streams: Sequence[Stream], words: Sequence[str]) -> list[Step]:
     with streams[0].tagger.reading() as reader:
         results = reader.advance([stream._place for stream in streams], reader.look_up(words))
     return [stream._take(*result) for stream, result in zip(streams, results, strict=True)]
+
+
+def _inference(tagger: Tagger, lag: int, max_delay: int | None) -> tuple[Any, Any]:
+    """The filter and the decoder for the head's kind of chain."""
+    head = tagger.head
+    if head.is_markov:
+        return Filter(lag), Decoder(max_delay)
+    if head.max_duration is None:
+        return LatentFilter(head.num_latent, lag), LatentDecoder(head.num_latent, max_delay)
+    from pmmtorch.tagger.semi_online import SemiDecoder, SemiFilter
+
+    hazards = head.durations.hazards(head.legal(head.durations.lengths.weight))
+    return SemiFilter(hazards, lag), SemiDecoder(hazards, max_delay)
 
 
 def _check_options(tagger: Tagger, max_delay: int | None, lag: int) -> None:

@@ -25,6 +25,12 @@ class Distillation(run.Run):
     def __init__(self, config: Config, corpus: Corpus, teacher: Tagger, text: list[list[str]]) -> None:
         self.teacher, self.text = teacher.eval(), text
         super().__init__(config, corpus, teacher.labels)
+        for role, tagger in (("teacher", teacher), ("student", self.tagger)):
+            if not getattr(tagger.head, "is_markov", True):
+                raise ValueError(
+                    f"the {role} has num_latent or max_duration, but distill minimises the KL between two "
+                    "plain chains. Tag the text with the teacher, and train the student on that file"
+                )
         self.objective = "distilled"
         inherited = {"lowercase", "answer_scheme"} & set(teacher.metadata)
         self.tagger.metadata |= {key: teacher.metadata[key] for key in inherited}

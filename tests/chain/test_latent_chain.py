@@ -8,7 +8,7 @@ import torch
 from enumeration import Enumerated, leaves, random_scores
 from torch.testing import assert_close
 
-from pmmtorch.chain import Chain, LatentChain
+from pmmtorch.chain import Chain, LatentChain, tag_paths
 
 SHAPES = [(2, 2), (3, 2), (2, 3), (3, 1), (1, 3)]  # tags, latent values
 
@@ -107,7 +107,8 @@ def test_decoding_keeps_to_a_scheme_that_the_likeliest_tags_break():
 
 
 @pytest.mark.parametrize("beam", [1, 3, 100])
-def test_search_scores_exactly_and_certifies_only_true_ranks(beam):
+def test_search_scores_exactly_and_certifies_only_true_ranks(beam, monkeypatch):
+    monkeypatch.setattr(tag_paths, "_ELEMENTS_AT_ONCE", 100)  # So that rows are searched in groups.
     verdicts = Counter()
     for seed in range(30):
         scores, _, U = case(seed, scale=1.0)
@@ -124,6 +125,15 @@ def test_search_scores_exactly_and_certifies_only_true_ranks(beam):
                 verdicts[certified, probs[rank] == pytest.approx(ranked[rank])] += 1
     assert verdicts[True, True] and not verdicts[True, False]
     assert bool(verdicts[False, False]) == (beam < 100)
+
+
+def test_rows_that_a_narrow_beam_leaves_in_doubt_get_the_full_one():
+    scores = random_scores(0, B=20, T=5, K=6, scale=0.3, per_position=True, dtype=torch.float64)
+    chain = LatentChain(Chain(**scores), 2)
+    assert 0 < chain.search(beam=6).certified.sum() < 20
+    found = chain.search(beam=243)
+    best = [max(law, key=law.get) for law in tag_laws(Enumerated(**scores), 2)]
+    assert found.certified.all() and list(map(live_tags, found.tags[0])) == best
 
 
 def test_search_finds_tags_that_the_best_joint_path_misses():
