@@ -1,5 +1,6 @@
 """Encoders, transition networks and observation models."""
 
+from pmmtorch.nets.bigram import Bigram
 from pmmtorch.nets.encoders import BiLSTMEncoder, Encoder, LSTMEncoder, WindowEncoder
 from pmmtorch.nets.gaussian import Gaussian
 from pmmtorch.nets.layers import TransitionNetwork
@@ -8,6 +9,7 @@ from pmmtorch.nets.words import WordModel
 
 __all__ = [
     "BiLSTMEncoder",
+    "Bigram",
     "Categorical",
     "Encoder",
     "Gaussian",

@@ -1,0 +1,159 @@
+"""What `fit` is given, checked, laid end to end, and cut into batches of similar lengths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pmmtorch.heads.base import live_mask
+from pmmtorch.labels import UNKNOWN
+from pmmtorch.nets import Categorical, Gaussian
+from pmmtorch.vectors import as_sequences
+
+MAX_SCORES = 200_000_000
+"""Of one sequence. A step holds several float64 arrays of that size."""
+
+_SCORES_IN_A_BATCH = 2**19
+
+
+class Batch(NamedTuple):
+    """Some sequences of a corpus, padded on the right."""
+
+    rows: Tensor  # [B], their numbers in the input
+    places: Tensor  # [B,T], into the corpus; padding repeats a row's last place
+    live: Tensor | None  # [B,T]
+
+
+class Corpus(NamedTuple):
+    """All N live positions in order, on the CPU."""
+
+    values: Tensor  # [N] ids, or [N,F] in float64
+    lengths: Tensor  # [sequences]
+    allowed: Tensor | None  # [N,K]; None if no position is constrained
+
+    def batches(self, scores_per_position: int) -> Iterator[Batch]:
+        """The sequences that are not empty, longest first. A batch is less than half padding."""
+        lengths, order = self.lengths.sort(descending=True, stable=True)
+        if (longest := int(lengths[0])) * scores_per_position > MAX_SCORES:
+            raise ValueError(
+                f"sequence {int(order[0])} has {longest:,} positions of {scores_per_position:,} scores each, "
+                f"past the limit of {MAX_SCORES:,} scores: split it, or use fewer states"
+            )
+        starts, at = self.lengths.cumsum(0) - self.lengths, 0
+        while at < len(order) and (longest := int(lengths[at])):
+            room = max(_SCORES_IN_A_BATCH // (longest * scores_per_position), 1)
+            if room == 1 and 2 * longest * scores_per_position <= MAX_SCORES:
+                room = 2  # The scan gives each thread whole rows.
+            rows = order[at : at + room][2 * lengths[at : at + room] > longest]
+            steps, last = torch.arange(longest), self.lengths[rows, None] - 1
+            live = steps <= last
+            yield Batch(rows, starts[rows, None] + steps.minimum(last), None if live.all() else live)
+            at += len(rows)
+
+
+def read(
+    model: Categorical | Gaussian, num_tags: int, observations: Any, mask: Any, tags: Any, allowed: Any
+) -> Corpus:
+    """Check padded arrays or lists of sequences against a head's observation model and number of tags."""
+    live = None
+    if _is_array(observations):
+        padded = _tensor(observations)
+        wanted = (model.size,) if isinstance(model, Gaussian) else ()
+        if padded.dim() < 2 or padded.shape[2:] != wanted:
+            raise ValueError(
+                f"observations must be {_spell('B', 'T', *wanted)} or a list of sequences, "
+                f"got {list(padded.shape)}; pass a single sequence as [sequence]"
+            )
+        live = live_mask(None if mask is None else _tensor(mask), padded)
+        live = torch.ones(padded.shape[:2], dtype=torch.bool) if live is None else live
+        values, lengths = padded.flatten(0, 1) if mask is None else padded[live], live.sum(1)
+    elif mask is not None:
+        raise ValueError("a mask goes with padded observations; a list of sequences needs none")
+    elif isinstance(model, Gaussian):
+        values, lengths = _join("observations", as_sequences(observations, model.size), (model.size,))
+    else:
+        values, lengths = _join("observations", observations, ())
+    if not len(values):
+        raise ValueError("there is nothing to fit: the observations hold no live position")
+
+    def refuse(bad: Tensor, problem: str) -> None:
+        if bad.any():
+            place, ends = bad.nonzero()[0, 0], lengths.cumsum(0)
+            row = int(torch.searchsorted(ends, place, right=True))
+            step = place - ends[row] + lengths[row]
+            step = step if live is None else live[row].nonzero()[step, 0]
+            raise ValueError(f"sequence {row} {problem} at step {step}")
+
+    def aligned(name: str, given: Any, shape: tuple[int, ...]) -> Tensor:
+        if not _is_array(given):
+            flat, own = _join(name, given, shape)
+            if len(own) != len(lengths):
+                raise ValueError(f"got {len(lengths)} sequences, but {name} for {len(own)}")
+            if not own.equal(lengths):
+                row = int((own != lengths).nonzero()[0])
+                raise ValueError(f"sequence {row} has {lengths[row]} live steps, but {name} for {own[row]}")
+            return flat
+        expected = [len(lengths), int(lengths.max()) if live is None else live.shape[1], *shape]
+        if list(given.shape) != expected:
+            raise ValueError(f"{name} must have shape {expected}, got {list(given.shape)}")
+        return _tensor(given)[torch.arange(expected[1]) < lengths[:, None] if live is None else live]
+
+    if isinstance(model, Gaussian):
+        values = values.double()
+        refuse(~values.isfinite(), "holds NaN or infinity")
+    else:
+        values = _integers("observations", values)
+        refuse(
+            (values < 0) | (values >= model.vocab_size),
+            f"holds an id outside the vocabulary of {model.vocab_size}",
+        )
+    if allowed is not None:
+        allowed = aligned("allowed", allowed, (num_tags,)) != 0
+    if tags is not None:
+        tags = _integers("tags", aligned("tags", tags, ()))[:, None]
+        known = (tags == torch.arange(num_tags)) | (tags == UNKNOWN)
+        refuse(~known.any(1), f"has a tag that is neither from 0 to {num_tags - 1} nor {UNKNOWN}")
+        allowed = known if allowed is None else allowed & known
+    if allowed is not None:
+        refuse(~allowed.any(1), "allows no tag" + ("" if tags is None else ", or not the known one,"))
+    return Corpus(values, lengths, None if allowed is None or allowed.all() else allowed)
+
+
+def _spell(*axes: object) -> str:
+    return f"[{','.join(map(str, axes))}]"
+
+
+def _is_array(values: Any) -> bool:
+    return isinstance(values, Tensor | np.ndarray)
+
+
+def _tensor(values: Any) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach().cpu()
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"expected numbers, got {values!r:.60}; for tag names, use head.labels.encode")
+    return torch.from_numpy(np.require(array, np.int64 if array.dtype.kind == "u" else None, "CW"))
+
+
+def _integers(name: str, values: Tensor) -> Tensor:
+    if values.is_floating_point():
+        raise ValueError(f"{name} must be integer ids, got {values.dtype}")
+    return values.long()
+
+
+def _join(name: str, sequences: Any, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Sequences `[T, *shape]` end to end, and their lengths."""
+    rows = [_tensor(row) for row in sequences]
+    for number, row in enumerate(rows):
+        if not row.dim() or (len(row) and row.shape[1:] != shape):
+            raise ValueError(
+                f"{name} must be a list of sequences, each {_spell('T', *shape)}, "
+                f"but number {number} has the shape {list(row.shape)}"
+            )
+    flat = torch.cat([row for row in rows if len(row)] or [torch.zeros(0, *shape)])
+    return flat, torch.tensor([len(row) for row in rows], dtype=torch.int64)
