@@ -67,8 +67,7 @@ def run(
     emissions, transitions, start, end, mask, legal = p
     B, T, K = emissions.shape
     padded = (K + 15) & -16
-    parts = passes * B * T * (K + 16) * padded // _WORK_PER_THREAD
-    parts = min(parts, B, torch.get_num_threads()) if parts > 1 and _parallel else 1
+    parts = parts_for(passes * B * T * (K + 16) * padded, B)
     stride = 8 * (T + vectors * padded + 16)
     room = empty((parts * stride // 8,), torch.float64)
     block = array("q", (
@@ -76,7 +75,21 @@ def run(
         address(start), row_stride(start), address(end), row_stride(end), address(mask), address(legal),
         room.data_ptr(), stride, *extra,
     ))  # fmt: skip
-    function = _compiled(kernel, emissions.dtype)
+    _start(_compiled(kernel, emissions.dtype), block, parts)
+
+
+def launch(kernel: Callable[[Job, int], None], parts: int, *extra: int) -> None:
+    """Run a kernel that has no scores, and reads only its job's `parts` and `extra`."""
+    _start(_compiled(kernel, torch.float64), array("q", (0, 0, parts, *[0] * 14, *extra)), parts)
+
+
+def parts_for(work: int, most: int) -> int:
+    """How many threads this many multiply-adds repay."""
+    parts = work // _WORK_PER_THREAD
+    return min(parts, most, torch.get_num_threads()) if parts > 1 and _parallel else 1
+
+
+def _start(function: Any, block: array, parts: int) -> None:
     if parts > 1 and _parallel:
         _parallel(function.address, block.buffer_info()[0], parts, 0)
     else:
