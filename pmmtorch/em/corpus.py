@@ -74,7 +74,7 @@ def read(
     elif mask is not None:
         raise ValueError("a mask goes with padded observations; a list of sequences needs none")
     elif isinstance(model, Gaussian):
-        values, lengths = _join("observations", as_sequences(observations, model.size), (model.size,))
+        values, lengths = _join_vectors(list(observations), model.size)
     else:
         values, lengths = _join("observations", observations, ())
     if not len(values):
@@ -104,7 +104,8 @@ def read(
 
     if isinstance(model, Gaussian):
         values = values.double()
-        refuse(~values.isfinite(), "holds NaN or infinity")
+        if not values.sum().isfinite():
+            refuse(~values.isfinite(), "holds NaN or infinity")
     else:
         values = _integers("observations", values)
         refuse(
@@ -131,13 +132,20 @@ def _is_array(values: Any) -> bool:
     return isinstance(values, Tensor | np.ndarray)
 
 
-def _tensor(values: Any) -> Tensor:
+def _array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
-        return values.detach().cpu()
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"expected numbers, got {values!r:.60}; for tag names, use head.labels.encode")
-    return torch.from_numpy(np.require(array, np.int64 if array.dtype.kind == "u" else None, "CW"))
+    return array
+
+
+def _tensor(values: Any) -> Tensor:
+    array = _array(values)
+    kind = {"f": np.float64, "b": np.bool_}.get(array.dtype.kind, np.int64)
+    return torch.from_numpy(np.require(array, kind, "CW"))
 
 
 def _integers(name: str, values: Tensor) -> Tensor:
@@ -146,14 +154,21 @@ def _integers(name: str, values: Tensor) -> Tensor:
     return values.long()
 
 
+def _join_vectors(sequences: list[Any], size: int) -> tuple[Tensor, Tensor]:
+    """`as_sequences` takes more forms and names more faults, but is slow on many short sequences."""
+    if not all(isinstance(row, np.ndarray) and row.shape[1:] == (size,) for row in sequences):
+        sequences = as_sequences(sequences, size)
+    return _join("observations", sequences, (size,))
+
+
 def _join(name: str, sequences: Any, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Sequences `[T, *shape]` end to end, and their lengths."""
-    rows = [_tensor(row) for row in sequences]
+    rows = [_array(row) for row in sequences]
     for number, row in enumerate(rows):
-        if not row.dim() or (len(row) and row.shape[1:] != shape):
+        if not row.ndim or (len(row) and row.shape[1:] != shape):
             raise ValueError(
                 f"{name} must be a list of sequences, each {_spell('T', *shape)}, "
                 f"but number {number} has the shape {list(row.shape)}"
             )
-    flat = torch.cat([row for row in rows if len(row)] or [torch.zeros(0, *shape)])
-    return flat, torch.tensor([len(row) for row in rows], dtype=torch.int64)
+    flat = np.concatenate([row for row in rows if len(row)] or [np.zeros((0, *shape))])
+    return _tensor(flat), torch.from_numpy(np.fromiter(map(len, rows), np.int64, len(rows)))

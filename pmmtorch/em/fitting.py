@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from pmmtorch.em import start
-from pmmtorch.em.corpus import Corpus, read
+from pmmtorch.em.corpus import read
 from pmmtorch.em.steps import Steps
 from pmmtorch.heads import HMM, PMC, Head
 from pmmtorch.nets import Bigram, Categorical, Gaussian, TransitionNetwork
@@ -54,7 +55,7 @@ def fit(
     initialise: bool = True,
     on_step: Callable[[int, int, float], object] | None = None,
 ) -> Result:
-    """Fit a generative head in place, by EM in float64. If it raises, the head is left as it was.
+    """Fit a generative head in place, by EM in float64 on the CPU. If it raises, the head is left as it was.
 
     Args:
         head: an HMM with a `Categorical` or a `Gaussian`, or a PMC with a `Bigram` or a `Gaussian`. With
@@ -79,27 +80,33 @@ def fit(
     for name, number in (("tolerance", tolerance), ("prior", prior)):
         if not isinstance(number, Real) or not 0 <= number < math.inf:
             raise ValueError(f"{name} must be a finite number of at least 0, got {number!r}")
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad(), _on_cpu():
         model: Any = head.observation_model
         corpus = read(model, len(head.labels), observations, mask, tags, allowed)
-        steps = Steps(_working_copy(head, corpus), corpus, prior, tie_latent)
+        steps = Steps(head, corpus, prior, tie_latent)
         is_known = corpus.allowed is not None and int(corpus.allowed.sum()) == len(corpus.values)
         is_hidden = not is_known or head.num_latent * steps.emitter.components > 1
         seeds = torch.Generator().manual_seed(seed)
         runs: list[Result] = []
         for restart in range(restarts if initialise and is_hidden else 1):
+            for estimator in steps.estimators:
+                estimator.begin(afresh=initialise)
             if initialise:
-                with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+                with torch.random.fork_rng(devices=[]):
                     torch.default_generator.manual_seed(int(torch.randint(2**62, (), generator=seeds)))
                     start.begin(steps, corpus, restart, tie_latent)
-            else:
-                steps.moves.begin(afresh=False)
             report = None if on_step is None else partial(on_step, restart)
             runs.append(_run(steps, iterations, tolerance * len(corpus.values), report))
             if runs[-1] is (best := max(runs, key=lambda run: run.history[-1])):
-                weights = {name: value.clone() for name, value in steps.head.state_dict().items()}
-        head.load_state_dict(weights)
+                kept = [copy.copy(estimator) for estimator in steps.estimators]
+        for estimator in kept:
+            estimator.write()
     return best._replace(restarts=[run.history[-1] for run in runs])
+
+
+def _on_cpu() -> AbstractContextManager:
+    """A device context slows every torch call, so there is none unless it is needed."""
+    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
 
 
 def _run(steps: Steps, iterations: int, least_gain: float, report: Callable | None) -> Result:
@@ -111,24 +118,11 @@ def _run(steps: Steps, iterations: int, least_gain: float, report: Callable | No
         history.append(value + steps.log_prior())
         if report is not None:
             report(step, value)
-        converged = step > 0 and least_gain > 0 and history[-1] - history[-2] < least_gain
+        converged = step > 0 and abs(history[-1] - history[-2]) < least_gain
         if converged or step == iterations:
             break
         steps.maximise(counts)
     return Result(likelihoods, history, converged, [])
-
-
-def _working_copy(head: Head, corpus: Corpus) -> Head:
-    """The head in float64. A Gaussian keeps its law, but takes the units of the corpus."""
-    work = copy.deepcopy(head).requires_grad_()
-    model = work.observation_model
-    if not isinstance(model, Gaussian):
-        return work.double()
-    law = model.law()
-    model.standard.measure(corpus.values)
-    work.double()
-    model.set_law(*law)
-    return work
 
 
 def _check_head(head: Any) -> None:

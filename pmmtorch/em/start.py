@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pmmtorch.em.corpus import Corpus
 from pmmtorch.em.steps import Guess, Steps
-from pmmtorch.nets import Gaussian
+from pmmtorch.nets import Bigram, Gaussian
 from pmmtorch.nets.estimation import _clusters as clusters
 
 _WINDOWS = (1, 9, 33, 3, 1, 17, 129, 5)
@@ -25,9 +25,7 @@ _FLAT_DURATIONS = 5
 
 
 def begin(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> None:
-    """Give the head a fresh start, drawing on torch's global generator."""
-    for estimator in steps.estimators:
-        estimator.begin(afresh=True)
+    """Move flat laws to a start, drawing on torch's global generator."""
     steps.maximise(steps.expect(_guess(steps, corpus, restart, tie_latent)).counts[:2])
     # A length that the first counts miss would hardly come back, so the other laws settle first.
     for _ in range(_FLAT_DURATIONS if steps.lengths else 0):
@@ -35,13 +33,15 @@ def begin(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> None:
 
 
 def _guess(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> Guess:
-    model, allowed = steps.head.observation_model, corpus.allowed
+    allowed, model = corpus.allowed, steps.emitter.model
     shape = num_tags, num_latent, components = (
         len(steps.head.labels),
         steps.head.num_latent,
         steps.emitter.components,
     )
-    window = _WINDOWS[restart % len(_WINDOWS)]
+    # A Bigram learns nothing from a guess that reads one symbol: that is already a fixed point of EM.
+    windows = [width for width in _WINDOWS if width > 1 or not isinstance(model, Bigram)]
+    window = windows[restart % len(windows)]
     trust = torch.full((3,), _TRUST if isinstance(model, Gaussian) else _TRUST / 3, dtype=torch.float64)
 
     def describe(width: int) -> Tensor:
@@ -71,7 +71,7 @@ def _guess(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> Gues
         first, second, third = (F.one_hot(ids[places], size) * nats for ids, size, nats in levels)
         scores = (first[..., None] + second[:, :, None]).flatten(2)[..., None] + third[:, :, None]
         is_doubtful = ~is_labelled[places, None] & has_labels.repeat_interleave(num_latent)
-        return scores, torch.where(is_doubtful, _UNLABELLED, 1.0)[..., None]
+        return scores[:, :, None], torch.where(is_doubtful, _UNLABELLED, 1.0)[:, :, None, :, None]
 
     return guess
 
@@ -106,7 +106,7 @@ def _describe(model: Any, corpus: Corpus, window: int) -> Tensor:
         return (sums[high] - sums[low]) / (high - low)[:, None]
 
     if isinstance(model, Gaussian):
-        vectors = (corpus.values - model.standard.centre.cpu()) / model.standard.spread.cpu()
+        vectors = model.standard(corpus.values)
         if window == 1:
             return vectors
         level, least = around(vectors), model.min_scale**2

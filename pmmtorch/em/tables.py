@@ -1,4 +1,4 @@
-"""The M-step of discrete laws: moves, durations and symbols."""
+"""The estimators of discrete laws: moves, durations and symbols."""
 
 from __future__ import annotations
 
@@ -6,78 +6,96 @@ from math import inf
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pmmtorch.heads import HMM
+from pmmtorch.heads.durations import Durations
 from pmmtorch.nets import Bigram
 
 _NEVER = -1e4  # log 0, in weights that a one-hot context multiplies: 0 · -inf would be NaN.
 _LEAST_PRIOR = 1e-30  # Durations that stay finite keep the scan on its fastest kernel.
 
 
-def pseudo_counts(law: Tensor, prior: float, dim: int = -1) -> Tensor:
-    """`prior` observations for each law, spread evenly over the outcomes that it allows."""
-    possible = (law > -inf).double()
-    return prior * possible / possible.sum(dim, keepdim=True).clamp(min=1)
-
-
-def log_prior(law: Tensor, prior: float, dim: int = -1) -> float:
-    """The log-probability of the pseudo-counts."""
-    return float((pseudo_counts(law, prior, dim) * law.nan_to_num(neginf=0)).sum()) if prior else 0.0
-
-
-def normalised(counts: Tensor, law: Tensor, dim: int = -1) -> Tensor:
-    """Log-frequencies. Where nothing was counted, `law` stays as it is."""
-    total = counts.sum(dim, keepdim=True)
-    return (counts / total).log().where(total > 0, law)
+def previous_symbols(values: Tensor, vocab_size: int) -> Tensor:
+    """For ids `[B,T]`, the id before each, and `vocab_size` before the first."""
+    return F.pad(values[:, :-1], (1, 0), value=vocab_size)
 
 
 def tied(counts: Tensor, num_latent: int, *dims: int) -> Tensor:
     """Give each state, along these axes, the counts of all the states of its tag."""
     for dim in dims if num_latent > 1 else ():
-        dim %= counts.dim()
         counts = counts.unflatten(dim, (-1, num_latent)).sum(dim + 1).repeat_interleave(num_latent, dim)
     return counts
 
 
-class Moves:
+class Frequencies:
+    """Log-probabilities `law` along one axis. Each law also counts `prior` observations, spread evenly over
+    the outcomes that it started with; the other outcomes stay impossible."""
+
+    def __init__(self, prior: float, axis: int = -1) -> None:
+        self.prior, self.axis = prior, axis
+
+    def take(self, logits: Tensor) -> None:
+        logits = logits.to("cpu", torch.float64)
+        self.law, self.possible = logits.log_softmax(self.axis), logits > -inf
+        if self.law.isnan().any():
+            raise ValueError(
+                "the head's present laws hold NaN or a row of zeros, so EM cannot start from them"
+            )
+        self.pseudo_counts = self.prior * self.possible.double() / self.possible.sum(self.axis, keepdim=True)
+
+    def zeros(self) -> Tensor:
+        return torch.zeros_like(self.law)
+
+    def pool(self, counts: Tensor) -> Tensor:
+        """Share counts among laws that are tied."""
+        return counts
+
+    def update(self, counts: Tensor) -> None:
+        """Where nothing was counted, the law stays as it is."""
+        counts = self.pool(self.pseudo_counts.addcmul(counts.clamp(min=0), self.possible))
+        total = counts.sum(self.axis, keepdim=True)
+        self.law = (counts / total).log_().where(total > 0, self.law)
+
+    def log_prior(self) -> float:
+        return float((self.pseudo_counts * self.law.nan_to_num(neginf=0)).sum()) if self.prior else 0.0
+
+
+class Moves(Frequencies):
     """A head's moves as a table `[C,S+1,S+1]`. C is 1, or with a `Bigram` each previous symbol and none."""
 
     def __init__(self, head: Any, prior: float) -> None:
-        self.head, self.prior, self.contexts = head, prior, None
-        like = next(head.parameters())
-        if not isinstance(head, HMM):
-            width = head.past.output_size
-            self.contexts = like.new_zeros(1, 1, width)
-            if isinstance(head.observation_model, Bigram):
-                self.contexts = torch.eye(width + 1, width).to(like)[None]
-        self.stays = torch.eye(head.num_states + 1, dtype=torch.bool, device=like.device)
-        self.stays &= head.max_duration is not None  # The durations say how long a tag stays.
-
-    def table(self) -> Tensor:
-        table = self.head.moves(self.contexts).reshape(-1, *self.stays.shape)
-        return table.masked_fill(table < _NEVER / 2, -inf)
-
-    def _law(self) -> Tensor:
-        return self.table().masked_fill(self.stays, -inf)
+        super().__init__(prior)
+        self.head, model = head, head.observation_model
+        self.contexts = model.vocab_size + 1 if isinstance(model, Bigram) else 1
+        self.stays = torch.eye(head.num_states + 1, dtype=torch.bool)
+        self.stays[-1, -1] = False
 
     def begin(self, afresh: bool) -> None:
-        """Make all legal moves equally likely, or keep the table and drop what a network adds to it."""
-        self._write(torch.zeros_like(self.table()) if afresh else self.table())
+        """Make all legal moves equally likely, or read the head's table without what a network adds to it."""
+        head, like = self.head, next(self.head.parameters())
+        if afresh:
+            table = head._normalise(like.new_zeros(self.contexts, *self.stays.shape))
+        elif isinstance(head, HMM):
+            table = head.moves()[None]
+        else:
+            contexts = torch.eye(self.contexts, head.past.output_size)
+            contexts[-1] = 0
+            table = head.moves(contexts.to(like)[None])[0]
+            table = table.masked_fill(table < _NEVER / 2, -inf)
+        table = table.cpu().masked_fill(self.stays & (head.max_duration is not None), -inf)
+        self.take(torch.zeros_like(table).masked_fill(table == -inf, -inf) if afresh else table)
 
-    def update(self, counts: Tensor) -> None:
-        law = self._law()
-        counts = counts.masked_fill(self.stays, 0) + pseudo_counts(law, self.prior)
-        self._write(normalised(counts, law).masked_fill(self.stays, 0))
+    def scores(self) -> Tensor:
+        """With durations, they say how long a tag stays, so its move to itself is free."""
+        return self.law if self.head.max_duration is None else self.law.masked_fill(self.stays, 0)
 
-    def log_prior(self) -> float:
-        return log_prior(self._law(), self.prior) if self.prior else 0.0
-
-    def _write(self, table: Tensor) -> None:
-        if self.contexts is None:
-            self.head.transitions.weight.copy_(table[0])
+    def write(self) -> None:
+        if isinstance(self.head, HMM):
+            self.head.transitions.weight.copy_(self.scores()[0])
             return
-        network, table = self.head.transition_network, table.flatten(1)
+        network, table = self.head.transition_network, self.scores().flatten(1)
         network.column.weight.zero_()
         network.pair.weight.zero_()
         if len(table) > 1:
@@ -86,69 +104,61 @@ class Moves:
         network.pair.bias.copy_(table[-1])
 
 
-class Lengths:
+class Lengths(Frequencies):
     """A semi-Markov head's durations `[K,D]` (part 0) or their tail `[K,2]` (part 1)."""
 
     def __init__(self, head: Any, prior: float, part: int) -> None:
-        self.head, self.prior, self.part = head, max(prior, _LEAST_PRIOR), part
+        super().__init__(max(prior, _LEAST_PRIOR))
+        self.head, self.part = head, part
         self.weight = (head.durations.lengths, head.durations.tail)[part].weight
 
-    def _law(self) -> Tensor:
-        return self.head.durations.scores(self.head.legal(self.weight))[self.part]
-
     def begin(self, afresh: bool) -> None:
+        durations = self.head.durations
         if afresh:
-            self.weight.zero_()
+            durations = Durations(*durations.lengths.weight.shape, True).to(self.weight.device)
+        self.take(durations.scores(self.head.legal(self.weight))[self.part])
 
-    def update(self, counts: Tensor) -> None:
-        law = self._law()
-        self.weight.copy_(normalised(counts + pseudo_counts(law, self.prior), law))
-
-    def log_prior(self) -> float:
-        return log_prior(self._law(), self.prior)
+    def write(self) -> None:
+        self.weight.copy_(self.law)
 
 
-class Symbols:
-    """The table of a `Categorical`, `[1,V,S]`, or of a `Bigram`, `[V+1,V,S+1,S]`."""
+class Symbols(Frequencies):
+    """The table of a `Categorical`, `[1,V,1,S]`, or of a `Bigram`, `[V+1,V,S+1,S]`."""
 
     components = 1
 
-    def __init__(self, model: Any, prior: float, tie: int) -> None:
-        self.model, self.prior, self.tie = model, prior, tie
-        self.is_pairwise = isinstance(model, Bigram)
-        self.weight = model.logits.weight if self.is_pairwise else model.law.base.weight[None]
-        self.table = self._table()
+    def __init__(self, model: Any, values: Tensor, prior: float, tie: int) -> None:
+        super().__init__(prior, axis=1)
+        self.model, self.tie, self.is_pairwise = model, tie, isinstance(model, Bigram)
+        self.weight = model.logits.weight if self.is_pairwise else model.law.base.weight[None, :, None]
 
-    def _table(self) -> Tensor:
-        return self.model.table() if self.is_pairwise else self.model.law.tables()[0][None]
+    def begin(self, afresh: bool) -> None:
+        self.take(torch.zeros_like(self.weight) if afresh else self.weight)
 
     def read(self, values: Tensor, live: Tensor | None) -> Tensor:
         """Each position's row of the table, with its first two axes as one."""
-        return values + self.model.vocab_size * self.previous(values) if self.is_pairwise else values
+        size = self.weight.shape[1]
+        return values + size * previous_symbols(values, size) if self.is_pairwise else values
 
-    def previous(self, values: Tensor) -> Tensor:
-        return torch.nn.functional.pad(values[:, :-1], (1, 0), value=self.model.vocab_size)
-
-    def terms(self, rows: Tensor) -> Tensor:
-        return self.table.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)[..., None]
-
-    def zeros(self) -> Tensor:
-        return torch.zeros_like(self.table)
+    def score(self, rows: Tensor, terms: Tensor) -> None:
+        table, previous = self.law.flatten(0, 1), terms.shape[2]
+        torch.index_select(table[:, :previous, :, None], 0, rows.flatten(), out=terms.flatten(0, 1))
+        if self.is_pairwise:
+            terms[:, 0] = table[rows[:, 0], -1:, :, None]
 
     def count(self, counts: Tensor, rows: Tensor, weights: Tensor) -> None:
-        counts.flatten(0, 1).index_add_(0, rows.flatten(), weights[..., 0].flatten(0, 1))
-
-    def begin(self, afresh: bool) -> None:
-        if afresh:
-            self.weight.zero_()
-        self.table = self._table()
-
-    def update(self, counts: Tensor) -> None:
-        counts = tied(counts + pseudo_counts(self.table, self.prior, 1), self.tie, -1)
+        counts, weights = counts.flatten(0, 1), weights[..., 0]
         if self.is_pairwise:
-            counts[:, :, :-1] = tied(counts[:, :, :-1], self.tie, 2)
-        self.table = normalised(counts, self.table, 1)
-        self.weight.copy_(self.table)
+            counts[:, -1].index_add_(0, rows[:, 0], weights[:, 0, 0])
+            weights[:, 0] = 0
+        later = counts[:, : weights.shape[2]].flatten(1)
+        later.index_add_(0, rows.flatten(), weights.flatten(2).flatten(0, 1))
 
-    def log_prior(self) -> float:
-        return log_prior(self.table, self.prior, 1)
+    def pool(self, counts: Tensor) -> Tensor:
+        counts = tied(counts, self.tie, 3)
+        if self.is_pairwise and self.tie > 1:
+            counts[:, :, :-1] = tied(counts[:, :, :-1], self.tie, 2)
+        return counts
+
+    def write(self) -> None:
+        self.weight.copy_(self.law)
