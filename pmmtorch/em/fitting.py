@@ -142,5 +142,5 @@ def _check_head(head: Any) -> None:
         )
         raise ValueError(
             "EM fits an HMM with nets.Categorical or nets.Gaussian, or a PMC with nets.Bigram or "
-            f"nets.Gaussian, but got {got}. Train other generative heads by gradient, with -100 for unknown tags"
+            f"nets.Gaussian, but got {got}. Train other generative heads by gradient"
         )
