@@ -18,6 +18,7 @@ MAX_SCORES = 200_000_000
 """Of one sequence. A step holds several float64 arrays of that size."""
 
 _SCORES_IN_A_BATCH = 2**19
+_SCORES_WORTH_A_BATCH = 2**15
 
 
 class Batch(NamedTuple):
@@ -36,23 +37,29 @@ class Corpus(NamedTuple):
     allowed: Tensor | None  # [N,K]; None if no position is constrained
 
     def batches(self, scores_per_position: int) -> Iterator[Batch]:
-        """The sequences that are not empty, longest first. A batch is less than half padding."""
-        lengths, order = self.lengths.sort(descending=True, stable=True)
-        if (longest := int(lengths[0])) * scores_per_position > MAX_SCORES:
+        """The sequences that are not empty, longest first. A large batch is less than half padding."""
+        lengths = self.lengths.numpy()
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        if (longest := int(lengths[order[0]])) * scores_per_position > MAX_SCORES:
             raise ValueError(
-                f"sequence {int(order[0])} has {longest:,} positions of {scores_per_position:,} scores each, "
+                f"sequence {order[0]} has {longest:,} positions of {scores_per_position:,} scores each, "
                 f"past the limit of {MAX_SCORES:,} scores: split it, or use fewer states"
             )
-        starts, at = self.lengths.cumsum(0) - self.lengths, 0
-        while at < len(order) and (longest := int(lengths[at])):
+        starts = lengths.cumsum() - lengths
+        while len(order):
+            longest = int(lengths[order[0]])
             room = max(_SCORES_IN_A_BATCH // (longest * scores_per_position), 1)
             if room == 1 and 2 * longest * scores_per_position <= MAX_SCORES:
                 room = 2  # The scan gives each thread whole rows.
-            rows = order[at : at + room][2 * lengths[at : at + room] > longest]
-            steps, last = torch.arange(longest), self.lengths[rows, None] - 1
-            live = steps <= last
-            yield Batch(rows, starts[rows, None] + steps.minimum(last), None if live.all() else live)
-            at += len(rows)
+            rows = order[:room]
+            if len(rows) * longest * scores_per_position > _SCORES_WORTH_A_BATCH:
+                rows = rows[2 * lengths[rows] > longest]
+            steps, last = np.arange(longest), lengths[rows, None] - 1
+            live = None if last[-1] == last[0] else torch.from_numpy(steps <= last)
+            yield Batch(
+                torch.from_numpy(rows), torch.from_numpy(starts[rows, None] + np.minimum(steps, last)), live
+            )
+            order = order[len(rows) :]
 
 
 def read(

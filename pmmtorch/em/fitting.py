@@ -10,6 +10,7 @@ from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from pmmtorch.em import start
@@ -80,7 +81,7 @@ def fit(
     for name, number in (("tolerance", tolerance), ("prior", prior)):
         if not isinstance(number, Real) or not 0 <= number < math.inf:
             raise ValueError(f"{name} must be a finite number of at least 0, got {number!r}")
-    with torch.inference_mode(False), torch.no_grad(), _on_cpu():
+    with torch.inference_mode(False), torch.no_grad(), _on_cpu(), np.errstate(all="ignore"):
         model: Any = head.observation_model
         corpus = read(model, len(head.labels), observations, mask, tags, allowed)
         steps = Steps(head, corpus, prior, tie_latent)

@@ -12,10 +12,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy import ndarray
+from torch import Tensor, from_numpy
 
-from pmmtorch.em.tables import Frequencies, tied
+from pmmtorch.em.corpus import Batch
+from pmmtorch.em.tables import Frequencies, as_array, tied
 from pmmtorch.nets.gaussian import Gaussian
 
 PRIOR_SHARE = 0.01
@@ -31,152 +34,181 @@ _PRODUCTS_KEPT = 2**25  # A corpus with more has them made again at each use.
 
 
 class _Vectors(NamedTuple):
-    x: Tensor  # [B,T,1+order·F]
-    y: Tensor  # [B,T,F]
-    kept: Tensor | None  # [Q,B·T], their products
+    stacked: ndarray  # [len(x)+F,B,T], x and then y
+    kept: ndarray | None  # [Q,B·T], their products
 
 
 class Normals:
     """The laws `[R,S,M]` of `nets.gaussian.Law`. Counts are `[R,S,M,Q]`, for the Q products."""
 
     def __init__(self, model: Gaussian, values: Tensor, prior: float, tie: int) -> None:
-        self.target, self.model, self.prior, self.tie = model, copy.deepcopy(model).cpu(), prior, tie
-        self.model.standard.measure(values)
-        self.model.double()
+        self.model, self.prior, self.tie = model, prior, tie
+        self.standard, values = copy.deepcopy(model.standard).cpu(), from_numpy(values.numpy().T.copy()).T
+        self.standard.measure(values)
+        self.centre, self.spread = as_array(self.standard.centre), as_array(self.standard.spread)
+        self.vectors = (values.numpy() - self.centre) / self.spread
         self.is_pairwise, self.is_full, self.components = model.pairwise, model.is_full, model.components
         self.has_first, self.floor = len(model.mean) > 1, max(model.min_scale, LEAST_SCALE) ** 2
-        width, size = 1 + model.order * model.size, model.size
-        self.shapes = (width, width), (width, size), (size, size) if model.is_full else (size,)
-        self.sizes = [math.prod(shape) for shape in self.shapes]
-        self.keeps = len(values) * sum(self.sizes) <= _PRODUCTS_KEPT
-        self.constant = -float(self.model.standard.log_volume()) - size * math.log(2 * math.pi) / 2
-        self.totals = values.new_zeros(sum(self.sizes))
+        self.width, size = 1 + model.order * model.size, model.size
+        self.ends = self.width**2, self.width * (self.width + size)
+        self.totals = np.zeros(self.ends[1] + size ** (1 + model.is_full))
+        self.constant = -np.log(self.spread).sum() - size * math.log(2 * math.pi) / 2
         self.mixture = Frequencies(prior)
 
-    def read(self, values: Tensor, live: Tensor | None) -> _Vectors:
+    def read(self, batch: Batch) -> _Vectors:
         """A batch in standard units. This also adds it to the pooled law, so read all before `begin`."""
-        y, past, _ = self.model.read(values, live)
-        vectors = _Vectors(torch.cat([torch.ones_like(y[..., :1]), past], 2), y, None)
-        if self.keeps:
-            vectors = vectors._replace(kept=self._products(vectors.x.flatten(0, 1), y.flatten(0, 1)))
-        for block, products in self._blocks(vectors):
-            self.totals += products.sum(1) if live is None else products @ live.flatten()[block].double()
+        size, places = self.model.size, batch.places.numpy()
+        stacked = np.zeros((self.width + size, *places.shape))
+        stacked[0] = 1
+        y = self.vectors.T.take(places, 1, stacked[-size:], "clip")
+        for lag in range(1, self.model.order + 1):
+            stacked[1 + (lag - 1) * size : 1 + lag * size, :, lag:] = y[:, :, :-lag]
+        if batch.live is not None:
+            stacked *= batch.live.numpy()
+        keeps = len(self.vectors) * len(self.totals) <= _PRODUCTS_KEPT
+        vectors = _Vectors(stacked, self._products(stacked.reshape(len(stacked), -1)) if keeps else None)
+        for _, products in self._blocks(vectors):
+            self.totals += products.numpy().sum(1)
         return vectors
 
-    def _products(self, x: Tensor, y: Tensor) -> Tensor:
+    def _products(self, stacked: ndarray) -> ndarray:
         """`[Q,N]`, for N positions."""
-        products, x, y = y.new_empty(sum(self.sizes), len(y)), x.T.contiguous(), y.T.contiguous()
-        xx, xy, yy = self._parts(products, 0)
-        torch.mul(x[:, None], x, out=xx)
-        torch.mul(x[:, None], y, out=xy)
-        torch.mul(y[:, None] if self.is_full else y, y, out=yy)
+        products, x, y = np.empty((len(self.totals), stacked.shape[1])), *np.split(stacked, [self.width])
+        xx, xy, yy = (np.moveaxis(part, 0, -1) for part in self._parts(products.T))
+        np.multiply(x[:, None], x, out=xx)
+        np.multiply(x[:, None], y, out=xy)
+        np.multiply(y[:, None] if self.is_full else y, y, out=yy)
         return products
 
-    def _parts(self, products: Tensor, axis: int = -1) -> list[Tensor]:
-        parts = zip(products.split_with_sizes(self.sizes, axis), self.shapes, strict=True)
-        return [torch.unflatten(part, axis, shape) for part, shape in parts]
+    def _parts(self, products: ndarray) -> tuple[ndarray, ndarray, ndarray]:
+        """Views of `x xᵀ`, `x yᵀ` and `y yᵀ` (or `y²`), from `[...,Q]`."""
+        (first, second), outer, size = self.ends, products.shape[:-1], self.model.size
+        xx, xy = (
+            part.reshape(*outer, self.width, -1)
+            for part in (products[..., :first], products[..., first:second])
+        )
+        return (
+            xx,
+            xy,
+            products[..., second:].reshape(*outer, size, size) if self.is_full else products[..., second:],
+        )
 
     def _blocks(self, vectors: _Vectors) -> Iterator[tuple[slice, Tensor]]:
+        """They are tensors, for large matrix products: NumPy's threads would fight the scan's for cores."""
         if vectors.kept is not None:
-            yield slice(None), vectors.kept
+            yield slice(None), from_numpy(vectors.kept)
             return
-        x, y = vectors.x.flatten(0, 1), vectors.y.flatten(0, 1)
-        step = max(_PRODUCTS_AT_ONCE // sum(self.sizes), 64)
-        for block in (slice(at, at + step) for at in range(0, len(y), step)):
-            yield block, self._products(x[block], y[block])
+        stacked = vectors.stacked.reshape(len(vectors.stacked), -1)
+        step = max(_PRODUCTS_AT_ONCE // len(self.totals), 64)
+        for block in (slice(at, at + step) for at in range(0, stacked.shape[1], step)):
+            yield block, from_numpy(self._products(stacked[:, block]))
 
     def _firsts(self, vectors: _Vectors) -> Iterator[tuple[slice, Tensor]]:
-        kept = None if vectors.kept is None else vectors.kept[:, :: vectors.y.shape[1]].contiguous()
-        return self._blocks(_Vectors(vectors.x[:, :1], vectors.y[:, :1], kept))
+        kept = None if vectors.kept is None else vectors.kept[:, :: vectors.stacked.shape[2]].copy()
+        return self._blocks(_Vectors(vectors.stacked[:, :, :1], kept))
 
-    def score(self, vectors: _Vectors, terms: Tensor) -> None:
-        later, flat = self.natural[: terms.shape[2]].flatten(0, 2), terms.flatten(2).flatten(0, 1)
+    def score(self, vectors: _Vectors, terms: ndarray) -> None:
+        later = from_numpy(self.natural[: terms.shape[2]].reshape(-1, len(self.totals)).T.copy())
+        flat = terms.reshape(-1, later.shape[1])
         for block, products in self._blocks(vectors):
-            torch.mm(products.T, later.T, out=flat[block])
+            torch.mm(products.T, later, out=from_numpy(flat[block]))
         for block, products in self._firsts(vectors) if self.has_first else ():
-            terms[block, 0] = (self.natural[-1:] @ products).movedim(-1, 0)
+            terms[block, 0] = (from_numpy(self.natural[-1:]) @ products).movedim(-1, 0).numpy()
 
-    def zeros(self) -> Tensor:
-        return torch.zeros_like(self.natural)
+    def zeros(self) -> ndarray:
+        return np.zeros(self.natural.shape)
 
-    def count(self, counts: Tensor, vectors: _Vectors, weights: Tensor) -> None:
+    def count(self, counts: ndarray, vectors: _Vectors, weights: ndarray) -> None:
+        def add(laws: ndarray, blocks: Iterator[tuple[slice, Tensor]], shares: ndarray) -> None:
+            flat = shares.reshape(-1, laws[..., 0].size)
+            for block, products in blocks:
+                laws += torch.mm(products, from_numpy(flat[block])).numpy().T.reshape(laws.shape)
+
         if self.has_first:
-            for block, products in self._firsts(vectors):
-                counts[-1].flatten(0, 1).addmm_(weights[block, 0, 0].flatten(1).T, products.T)
+            add(counts[-1], self._firsts(vectors), weights[:, 0, 0])
             weights[:, 0] = 0
-        later, flat = counts[: weights.shape[2]].flatten(0, 2), weights.flatten(2).flatten(0, 1)
-        for block, products in self._blocks(vectors):
-            later.addmm_(flat[block].T, products.T)
+        add(counts[: weights.shape[2]], self._blocks(vectors), weights)
 
     def begin(self, afresh: bool) -> None:
-        model, shape = self.model, self.model.log_weights.shape
-        pooled = (self.totals / self.totals[0]).repeat(*shape, 1)  # One observation drawn from all the data.
+        shape = self.model.log_weights.shape
+        pooled = np.tile(self.totals / self.totals[0], (*shape, 1))  # One observation from all the data.
         self.pseudo_counts = PRIOR_SHARE * self.prior * pooled
         if self.has_first:
             xx, xy, _ = self._parts(pooled[-1])
             xx[..., 1:, :] = xx[..., 1:] = xy[..., 1:, :] = 0
             self.pseudo_counts[-1] = self.prior / self.components * pooled[-1]
         if afresh:
-            self.mixture.take(torch.zeros(shape))
+            self.mixture.take(np.zeros(shape))
             self._take(*self._regress(pooled))
             return
-        model.set_law(*self.target.law())
-        self.mixture.take(model.log_weights)
-        covariance = model.factor @ model.factor.mT if self.is_full else model.factor.square()
-        self._take(torch.cat([model.mean[..., None], model.slopes], -1).mT, covariance)
+        mean, covariance, slopes, weights = law = [as_array(part) for part in self.model.law()]
+        if not all(np.isfinite(part).all() for part in law):
+            raise ValueError("the head's laws hold NaN or infinity, so EM cannot start from them")
+        centre, spread, order = self.centre, self.spread, self.model.order
+        mean = mean + slopes @ np.tile(centre, order) - centre
+        coefficients = (
+            np.concatenate([mean[..., None], slopes * np.tile(spread, order)], -1) / spread[:, None]
+        )
+        self.mixture.take(np.log(weights))
+        self._take(
+            _transposed(coefficients), covariance / spread / (spread[:, None] if self.is_full else spread)
+        )
 
-    def update(self, counts: Tensor) -> None:
+    def update(self, counts: ndarray) -> None:
+        counts = tied(counts, self.tie, 0 if self.is_pairwise else None, 1)
         if self.components > 1:
             self.mixture = copy.copy(self.mixture)
-            self.mixture.update(self._tied(counts[..., 0]) / self._tied(torch.ones_like(counts[..., 0])))
-        counts = self._tied(counts + self.pseudo_counts)
+            self.mixture.update(counts[..., 0])
+        counts = counts + self.pseudo_counts
         mass = counts[..., :1]
-        coefficients, covariance = self._regress(counts / mass.clamp(min=_EMPTY))
+        coefficients, covariance = self._regress(counts / np.maximum(mass, _EMPTY))
         if mass.min() < _EMPTY:
-            is_used = mass[..., None] >= _EMPTY
-            coefficients = coefficients.where(is_used, self.coefficients)
-            covariance = covariance.where(is_used if self.is_full else is_used[..., 0], self.covariance)
+            is_empty = mass[..., 0] < _EMPTY
+            coefficients[is_empty], covariance[is_empty] = (
+                self.coefficients[is_empty],
+                self.covariance[is_empty],
+            )
         self._take(coefficients, covariance)
 
-    def _tied(self, counts: Tensor) -> Tensor:
-        counts = tied(counts, self.tie, 1)
-        if self.is_pairwise and self.tie > 1:
-            counts[:-1] = tied(counts[:-1], self.tie, 0)
-        return counts
-
-    def _regress(self, means: Tensor) -> tuple[Tensor, Tensor]:
+    def _regress(self, means: ndarray) -> tuple[ndarray, ndarray]:
         """Least squares `[R,S,M,len(x),F]` from the means of the products, and the residual covariance."""
         xx, xy, yy = self._parts(means)
-        fitted = torch.linalg.pinv(xx, rtol=1e-12, hermitian=True) @ xy if self.model.order else xy
-        excess = xx @ fitted / 2 - xy if self.model.order else xy / -2
+        fitted = np.linalg.pinv(xx, 1e-12, hermitian=True) @ xy if self.width > 1 else xy
+        excess = xx @ fitted - 2 * xy if self.width > 1 else -xy
         if not self.is_full:
-            return fitted, yy.add((fitted * excess).sum(-2), alpha=2)
-        half = fitted.mT @ excess
-        return fitted, yy + half + half.mT
+            return fitted, yy + (fitted * excess).sum(-2)
+        product = _transposed(fitted) @ excess
+        return fitted, yy + (product + _transposed(product)) / 2
 
-    def _take(self, coefficients: Tensor, covariance: Tensor) -> None:
+    def _take(self, coefficients: ndarray, covariance: ndarray) -> None:
         """Take these laws. Lifting each principal variance to the floor gives the likeliest law above it."""
         if self.is_full:
-            variances, axes = torch.linalg.eigh(covariance)
-            variances = variances.clamp(min=self.floor)
-            covariance, precision = ((axes * variances[..., None, :] ** power) @ axes.mT for power in (1, -1))
+            variances, axes = np.linalg.eigh(covariance)
+            variances = np.maximum(variances, self.floor)
+            covariance, precision = (
+                (axes * variances[..., None, :] ** power) @ _transposed(axes) for power in (1, -1)
+            )
             xy = coefficients @ precision
         else:
-            variances = covariance = covariance.clamp(min=self.floor)
-            precision = covariance.reciprocal()
-            xy = coefficients * precision.unsqueeze(-2)
-        xx = (xy @ coefficients.mT).flatten(3)
-        natural = torch.cat([xx, -2 * xy.flatten(3), precision.flatten(3)], 3)
-        natural[..., 0].add_(variances.log().sum(-1))
-        self.coefficients, self.covariance, self.natural = coefficients, covariance, natural.mul_(-0.5)
+            variances = covariance = np.maximum(covariance, self.floor)
+            precision = 1 / covariance
+            xy = coefficients * precision[..., None, :]
+        parts = xy @ _transposed(coefficients), -2 * xy, precision
+        natural = -0.5 * np.concatenate([part.reshape(*xy.shape[:3], -1) for part in parts], 3)
+        natural[..., 0] -= np.log(variances).sum(-1) / 2
         self.own_log_prior = float((self.pseudo_counts * natural).sum()) if self.prior else 0.0
-        natural[..., 0].add_(self.mixture.law + self.constant)
+        natural[..., 0] += self.mixture.law + self.constant
+        self.coefficients, self.covariance, self.natural = coefficients, covariance, natural
 
     def log_prior(self) -> float:
         """The expected log-density of the pseudo-observations, up to a constant."""
         return self.own_log_prior + (self.mixture.log_prior() if self.components > 1 else 0.0)
 
     def write(self) -> None:
-        mean, slopes = self.coefficients[..., 0, :], self.coefficients[..., 1:, :].mT
-        self.model._anchor(mean, self.covariance, slopes, self.mixture.law.exp())
-        self.target.load_state_dict(self.model.state_dict())
+        mean, slopes = self.coefficients[..., 0, :], _transposed(self.coefficients[..., 1:, :])
+        self.model._anchor(*map(from_numpy, (mean, self.covariance, slopes, np.exp(self.mixture.law))))
+        self.model.standard.load_state_dict(self.standard.state_dict())
+
+
+def _transposed(matrices: ndarray) -> ndarray:
+    return matrices.swapaxes(-1, -2)

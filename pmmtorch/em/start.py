@@ -6,8 +6,6 @@ position by a window of another width around it.
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,7 +31,7 @@ def begin(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> None:
 
 
 def _guess(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> Guess:
-    allowed, model = corpus.allowed, steps.emitter.model
+    allowed, model = corpus.allowed, steps.head.observation_model
     shape = num_tags, num_latent, components = (
         len(steps.head.labels),
         steps.head.num_latent,
@@ -45,7 +43,7 @@ def _guess(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> Gues
     trust = torch.full((3,), _TRUST if isinstance(model, Gaussian) else _TRUST / 3, dtype=torch.float64)
 
     def describe(width: int) -> Tensor:
-        features = _describe(model, corpus, width)
+        features = _describe(steps, corpus, width)
         return features * (torch.randn(features.shape[1]) / 2).exp() if restart >= 3 else features
 
     features = describe(window)
@@ -94,7 +92,7 @@ def _split(features: Tensor, groups: Tensor, count: int) -> Tensor:
     return parts
 
 
-def _describe(model: Any, corpus: Corpus, window: int) -> Tensor:
+def _describe(steps: Steps, corpus: Corpus, window: int) -> Tensor:
     """Features `[N,...]` in which positions of one state are likely to be close."""
     ends = corpus.lengths.cumsum(0).repeat_interleave(corpus.lengths)
     starts, places = ends - corpus.lengths.repeat_interleave(corpus.lengths), torch.arange(len(ends))
@@ -105,8 +103,8 @@ def _describe(model: Any, corpus: Corpus, window: int) -> Tensor:
         sums = F.pad(values.double().cumsum(0), (0, 0, 1, 0))
         return (sums[high] - sums[low]) / (high - low)[:, None]
 
-    if isinstance(model, Gaussian):
-        vectors = model.standard(corpus.values)
+    if isinstance(model := steps.head.observation_model, Gaussian):
+        vectors = torch.from_numpy(steps.emitter.vectors).contiguous()
         if window == 1:
             return vectors
         level, least = around(vectors), model.min_scale**2

@@ -1,18 +1,23 @@
 """The E-step and the M-step. Expected counts are the gradients of the scan's log-partition.
 
-Each estimator holds one kind of law in float64 on the CPU, and touches the head only in `write`. It replaces
-its tensors and never changes them, so a shallow copy keeps a result.
+Each estimator holds one kind of law, and changes the head only in `write`. It replaces its arrays and never
+changes them, so a shallow copy keeps a result. They are NumPy's, whose calls cost a third of torch's: on a
+small problem, that is most of an iteration.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from math import inf
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy import ndarray
+from torch import Tensor, from_numpy
 
+from pmmtorch import scan
 from pmmtorch.chain import Chain, SemiMarkovChain
 from pmmtorch.em.corpus import Batch, Corpus
 from pmmtorch.em.normals import Normals
@@ -28,19 +33,20 @@ class Expectation(NamedTuple):
     """`log q(observations, allowed tags)`, and the expected counts of each of the estimators."""
 
     log_likelihood: float
-    counts: list[Tensor]
+    counts: list[ndarray]
 
 
 class _Prepared(NamedTuple):
     batch: Batch
     observations: Any
-    forbidden: Tensor | None  # [B,T,S]
-    symbols: tuple[Tensor, Tensor] | None  # previous [B·T] and last [B], if the moves read them
-    terms: Tensor  # Room for log q(y_t, component | previous state, state), [B,T,S or 1,S,M].
+    forbidden: ndarray | None  # [B,T,S]
+    symbols: tuple[ndarray, ndarray] | None  # previous [B,T] and last [B], if the moves read them
+    lasts: ndarray  # [B], each row's last live position, in [B·T]
+    terms: ndarray  # Room for log q(y_t, component | previous state, state), [B,T,S or 1,S,M].
 
 
 class Steps:
-    """EM steps for a head's family on one corpus. Call them without gradients."""
+    """EM steps for a head's family on one corpus. Call them without gradients or NumPy's warnings."""
 
     def __init__(self, head: Any, corpus: Corpus, prior: float, tie_latent: bool) -> None:
         self.head, model, states = head, head.observation_model, head.num_states
@@ -51,18 +57,19 @@ class Steps:
         self.estimators = [self.emitter, self.moves, *self.lengths]
         shape = torch.Size([states if self.emitter.is_pairwise else 1, states, self.emitter.components])
         batches = list(corpus.batches(shape.numel()))
-        room = torch.empty(max(batch.places.numel() for batch in batches), *shape, dtype=torch.float64)
+        room = np.empty((max(batch.places.numel() for batch in batches), *shape))
         self.batches = [self._prepare(corpus, batch, room) for batch in batches]
 
-    def _prepare(self, corpus: Corpus, batch: Batch, room: Tensor) -> _Prepared:
-        places, forbidden, symbols = batch.places, None, None
-        values = corpus.values.index_select(0, places.flatten()).unflatten(0, places.shape)
-        if corpus.allowed is not None and not (allowed := corpus.allowed[places]).all():
-            forbidden = ~allowed.repeat_interleave(self.head.num_latent, 2)
+    def _prepare(self, corpus: Corpus, batch: Batch, room: ndarray) -> _Prepared:
+        (B, T), forbidden, symbols = batch.places.shape, None, None
+        if corpus.allowed is not None and not (allowed := corpus.allowed[batch.places].numpy()).all():
+            forbidden = ~allowed.repeat(self.head.num_latent, 2)
         if self.moves.contexts > 1:
-            symbols = previous_symbols(values, self.moves.contexts - 1).flatten(), values[:, -1]
-        terms = room[: places.numel()].unflatten(0, places.shape)
-        return _Prepared(batch, self.emitter.read(values, batch.live), forbidden, symbols, terms)
+            values = corpus.values.take(batch.places)
+            symbols = previous_symbols(values, self.moves.contexts - 1).numpy(), values[:, -1].numpy()
+        lasts = np.arange(-1, B * T - 1, T) + corpus.lengths[batch.rows].numpy()
+        terms = room[: B * T].reshape(B, T, *room.shape[1:])
+        return _Prepared(batch, self.emitter.read(batch), forbidden, symbols, lasts, terms)
 
     def expect(self, guess: Guess | None = None, count: bool = True) -> Expectation:
         """The E-step, with the model's own observation laws or a guess in their place."""
@@ -72,74 +79,92 @@ class Steps:
             if guess is None:
                 self.emitter.score(data.observations, terms)
             else:
-                guessed, share = guess(data.batch.places)
-                terms.copy_(guessed)
+                terms[:], share = (part.numpy() for part in guess(data.batch.places))
             is_mixed = terms.shape[-1] > 1
-            emitted = terms.logsumexp(-1) if is_mixed else terms[..., 0]
-            shares = terms.sub_(emitted[..., None]).exp_() if is_mixed and count else None
-            value, gradients = self._sweep(data, self._scores(data, emitted), count)
-            total += value
+            p = self._potentials(data, _soften(terms) if is_mixed else terms[..., 0])
+            rows, *gradients = (part.numpy() for part in self._sweep(p, count))
+            total += float(rows.sum())
+            if not total > -inf:
+                raise ValueError(
+                    f"sequence {int(data.batch.rows[rows.argmin()])} is impossible: its known or allowed "
+                    "tags break the tag scheme, or the starting model gives it probability 0"
+                )
             if count:
                 weights = self._count_moves(data, gradients, counts)[..., None]
-                weights = weights if shares is None else shares.mul_(weights)
+                weights = np.multiply(terms, weights, out=terms) if is_mixed else weights
                 self.emitter.count(
                     counts[0], data.observations, weights if share is None else weights * share
                 )
         return Expectation(total, counts)
 
-    def _scores(self, data: _Prepared, emitted: Tensor) -> list[Tensor]:
-        """The emissions, moves, start and end of the clamped chain. They overwrite `emitted`."""
+    def _potentials(self, data: _Prepared, emitted: ndarray) -> scan.Potentials:
+        """The scores of the clamped chain. They overwrite `emitted`."""
         table = self.moves.scores()
-        moves, start, end = table[0, :-1, :-1], table[-1, -1, :-1], table[0, :-1, -1]
+        moves, start, end = table[0, :-1, :-1].copy(), table[-1, -1, :-1], table[0, :-1, -1].copy()
         if data.symbols is not None:
             previous, last = data.symbols
-            moves, end = table[:, :-1, :-1].index_select(0, previous).view_as(emitted), table[last, :-1, -1]
+            moves, end = table[:, :-1, :-1].take(previous, 0), table[last, :-1, -1]
         emissions = emitted[:, :, 0]
         if self.emitter.is_pairwise:
-            start, emissions = start + emissions[:, 0], emitted.new_zeros(emissions.shape)
-            moves = emitted.add_(moves)
+            start, emissions = start + emissions[:, 0], np.zeros(emissions.shape)
+            moves = np.add(emitted, moves, out=emitted)
         if data.forbidden is not None:
-            emissions.masked_fill_(data.forbidden, -inf)
-        return [emissions, moves, start, end if self.head.has_stop else torch.zeros_like(end)]
+            np.putmask(emissions, data.forbidden, -inf)
+        scores = from_numpy(emissions), from_numpy(moves), from_numpy(start)
+        return scan.Potentials(
+            *scores, from_numpy(end) if self.head.has_stop else None, data.batch.live, None
+        )
 
-    def _sweep(self, data: _Prepared, scores: list[Tensor], count: bool) -> tuple[float, tuple[Tensor, ...]]:
-        """The batch's log-likelihood, and its gradient in the scores and then in the durations."""
-        leaves = [x.detach().requires_grad_(count) for x in (*scores, *(part.law for part in self.lengths))]
+    def _sweep(self, p: scan.Potentials, count: bool) -> tuple[Tensor, ...]:
+        """Each row's log-likelihood, and the gradients of their sum: in emissions, moves and durations."""
+        if count and not self.lengths and (found := scan.expectations(p)):
+            return found
+        scores = p.emissions, p.transitions, *(from_numpy(part.law) for part in self.lengths)
+        leaves = [x.requires_grad_(count) for x in scores]
         with torch.enable_grad():
-            chain: Any = Chain(leaves[0], leaves[1], leaves[2], leaves[3], data.batch.live)
+            chain: Any = Chain(*p[:5])
             if self.lengths:
-                chain = SemiMarkovChain(chain, leaves[4], leaves[5], censored=not self.head.has_stop)
+                chain = SemiMarkovChain(chain, leaves[2], leaves[3], censored=not self.head.has_stop)
             rows = chain.log_partition()
-            total = rows.sum()
-        if not (value := total.item()) > -inf:
-            raise ValueError(
-                f"sequence {int(data.batch.rows[rows.argmin()])} is impossible: its known or allowed "
-                "tags break the tag scheme, or the starting model gives it probability 0"
-            )
-        return value, torch.autograd.grad(total, leaves) if count else ()
+            return rows.detach(), *(torch.autograd.grad(rows.sum(), leaves) if count else ())
 
-    def _count_moves(self, data: _Prepared, gradients: tuple[Tensor, ...], counts: list[Tensor]) -> Tensor:
+    def _count_moves(self, data: _Prepared, gradients: list[ndarray], counts: list[ndarray]) -> ndarray:
         """Add up moves and durations. Returns the weight `[B,T,S or 1,S]` of each observation law."""
-        states, pairs, start, end, *lengths = gradients
+        states, pairs, *lengths = gradients
         for so_far, more in zip(counts[2:], lengths, strict=True):
             so_far += more
-        table, is_pairwise = counts[1], self.emitter.is_pairwise
-        table[-1, -1, :-1].add_(start.sum(0) if is_pairwise else start)
+        table, size = counts[1], states.shape[2]
+        ends = states.reshape(-1, size).take(data.lasts, 0)
+        table[-1, -1, :-1] += states[:, 0].sum(0)
         if data.symbols is None:
-            table[0, :-1, :-1].add_(pairs.sum((0, 1)) if is_pairwise else pairs)
-            table[0, :-1, -1].add_(end)
+            table[0, :-1, :-1] += pairs if pairs.ndim == 2 else np.einsum("btij->ij", pairs)
+            table[0, :-1, -1] += ends.sum(0)
         else:
-            table[:, :-1, :-1].index_add_(0, data.symbols[0], pairs.flatten(0, 1))
-            table[:, :-1, -1].index_add_(0, data.symbols[1], end)
-        if not is_pairwise:
+            previous, flat = from_numpy(data.symbols[0]).flatten(), from_numpy(pairs).flatten(0, 1)
+            table[:, :-1, :-1] += flat.new_zeros(len(table), size, size).index_add_(0, previous, flat).numpy()
+            np.add.at(table[:, :-1, -1], data.symbols[1], ends)
+        if not self.emitter.is_pairwise:
             return states[:, :, None]
-        pairs[:, 0, 0] = start  # No move enters the first position, so its weights are free to hold these.
+        pairs[:, 0, 0] = states[:, 0]  # No move enters the first position, so there is room for these.
         return pairs
 
-    def maximise(self, counts: list[Tensor]) -> None:
+    def maximise(self, counts: list[ndarray]) -> None:
         """The M-step. With fewer counts than estimators, the last estimators stay as they are."""
         for estimator, counted in zip(self.estimators, counts, strict=False):
             estimator.update(counted)
 
     def log_prior(self) -> float:
         return sum(estimator.log_prior() for estimator in self.estimators)
+
+
+def _soften(terms: ndarray) -> ndarray:
+    """Turn the scores of a mixture's components into their shares, in place; returns the mixture's score."""
+    parts = np.moveaxis(terms, -1, 0)  # NumPy is slow to reduce along a short last axis.
+    top = reduce(np.maximum, parts)
+    for part in parts:
+        part -= top
+    np.exp(terms, out=terms)
+    total = reduce(np.add, parts)
+    for part in parts:
+        part /= total
+    return top + np.log(total)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy import ndarray
+from scipy.sparse import csc_array
 from torch import Tensor
 
+from pmmtorch.em.corpus import Batch
 from pmmtorch.heads import HMM
 from pmmtorch.heads.durations import Durations
 from pmmtorch.nets import Bigram
@@ -22,11 +26,19 @@ def previous_symbols(values: Tensor, vocab_size: int) -> Tensor:
     return F.pad(values[:, :-1], (1, 0), value=vocab_size)
 
 
-def tied(counts: Tensor, num_latent: int, *dims: int) -> Tensor:
-    """Give each state, along these axes, the counts of all the states of its tag."""
-    for dim in dims if num_latent > 1 else ():
-        counts = counts.unflatten(dim, (-1, num_latent)).sum(dim + 1).repeat_interleave(num_latent, dim)
+def tied(counts: ndarray, num_latent: int, pairs: int | None, axis: int) -> ndarray:
+    """Give each state along `axis` the mean counts of the states of its tag. Likewise along the axis of the
+    previous state, `pairs`, whose last entry is the start."""
+    if num_latent == 1:
+        return counts
+    counts = counts.copy()
+    for part in [counts.swapaxes(axis, 0)] + ([] if pairs is None else [counts.swapaxes(pairs, 0)[:-1]]):
+        part[:] = part.reshape(-1, num_latent, *part.shape[1:]).mean(1).repeat(num_latent, 0)
     return counts
+
+
+def as_array(values: Tensor) -> ndarray:
+    return values.detach().to("cpu", torch.float64).numpy()
 
 
 class Frequencies:
@@ -36,30 +48,27 @@ class Frequencies:
     def __init__(self, prior: float, axis: int = -1) -> None:
         self.prior, self.axis = prior, axis
 
-    def take(self, logits: Tensor) -> None:
-        logits = logits.to("cpu", torch.float64)
-        self.law, self.possible = logits.log_softmax(self.axis), logits > -inf
-        if self.law.isnan().any():
-            raise ValueError(
-                "the head's present laws hold NaN or a row of zeros, so EM cannot start from them"
-            )
-        self.pseudo_counts = self.prior * self.possible.double() / self.possible.sum(self.axis, keepdim=True)
+    def take(self, logits: ndarray) -> None:
+        shifted = logits - logits.max(self.axis, keepdims=True)
+        self.law, self.possible = (
+            shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)),
+            logits > -inf,
+        )
+        if np.isnan(self.law).any():
+            raise ValueError("the head's laws hold NaN or a row of zeros, so EM cannot start from them")
+        self.pseudo_counts = self.prior * self.possible / self.possible.sum(self.axis, keepdims=True)
 
-    def zeros(self) -> Tensor:
-        return torch.zeros_like(self.law)
+    def zeros(self) -> ndarray:
+        return np.zeros(self.law.shape)
 
-    def pool(self, counts: Tensor) -> Tensor:
-        """Share counts among laws that are tied."""
-        return counts
-
-    def update(self, counts: Tensor) -> None:
+    def update(self, counts: ndarray) -> None:
         """Where nothing was counted, the law stays as it is."""
-        counts = self.pool(self.pseudo_counts.addcmul(counts.clamp(min=0), self.possible))
-        total = counts.sum(self.axis, keepdim=True)
-        self.law = (counts / total).log_().where(total > 0, self.law)
+        counts = np.maximum(counts, 0) * self.possible + self.pseudo_counts
+        total = counts.sum(self.axis, keepdims=True)
+        self.law = np.where(total > 0, np.log(counts / total), self.law)
 
     def log_prior(self) -> float:
-        return float((self.pseudo_counts * self.law.nan_to_num(neginf=0)).sum()) if self.prior else 0.0
+        return float((self.pseudo_counts * self.law).sum(where=self.possible)) if self.prior else 0.0
 
 
 class Moves(Frequencies):
@@ -69,7 +78,7 @@ class Moves(Frequencies):
         super().__init__(prior)
         self.head, model = head, head.observation_model
         self.contexts = model.vocab_size + 1 if isinstance(model, Bigram) else 1
-        self.stays = torch.eye(head.num_states + 1, dtype=torch.bool)
+        self.stays = np.eye(head.num_states + 1, dtype=bool) & (head.max_duration is not None)
         self.stays[-1, -1] = False
 
     def begin(self, afresh: bool) -> None:
@@ -84,18 +93,19 @@ class Moves(Frequencies):
             contexts[-1] = 0
             table = head.moves(contexts.to(like)[None])[0]
             table = table.masked_fill(table < _NEVER / 2, -inf)
-        table = table.cpu().masked_fill(self.stays & (head.max_duration is not None), -inf)
-        self.take(torch.zeros_like(table).masked_fill(table == -inf, -inf) if afresh else table)
+        logits = np.where(self.stays, -inf, as_array(table))
+        self.take(np.where(logits > -inf, 0, logits) if afresh else logits)
 
-    def scores(self) -> Tensor:
+    def scores(self) -> ndarray:
         """With durations, they say how long a tag stays, so its move to itself is free."""
-        return self.law if self.head.max_duration is None else self.law.masked_fill(self.stays, 0)
+        return np.where(self.stays, 0, self.law)
 
     def write(self) -> None:
+        table = torch.from_numpy(self.scores())
         if isinstance(self.head, HMM):
-            self.head.transitions.weight.copy_(self.scores()[0])
+            self.head.transitions.weight.copy_(table[0])
             return
-        network, table = self.head.transition_network, self.scores().flatten(1)
+        network, table = self.head.transition_network, table.flatten(1)
         network.column.weight.zero_()
         network.pair.weight.zero_()
         if len(table) > 1:
@@ -116,10 +126,16 @@ class Lengths(Frequencies):
         durations = self.head.durations
         if afresh:
             durations = Durations(*durations.lengths.weight.shape, True).to(self.weight.device)
-        self.take(durations.scores(self.head.legal(self.weight))[self.part])
+        self.take(as_array(durations.scores(self.head.legal(self.weight))[self.part]))
 
     def write(self) -> None:
-        self.weight.copy_(self.law)
+        self.weight.copy_(torch.from_numpy(self.law))
+
+
+class _Rows(NamedTuple):
+    ids: ndarray  # [B,T], each position's row of the table, with its first two axes as one
+    used: ndarray  # [U], the distinct rows
+    tally: Any  # [U,B·T], sparse: which of them each position has
 
 
 class Symbols(Frequencies):
@@ -129,36 +145,37 @@ class Symbols(Frequencies):
 
     def __init__(self, model: Any, values: Tensor, prior: float, tie: int) -> None:
         super().__init__(prior, axis=1)
-        self.model, self.tie, self.is_pairwise = model, tie, isinstance(model, Bigram)
+        self.values, self.tie, self.is_pairwise = values, tie, isinstance(model, Bigram)
         self.weight = model.logits.weight if self.is_pairwise else model.law.base.weight[None, :, None]
 
     def begin(self, afresh: bool) -> None:
-        self.take(torch.zeros_like(self.weight) if afresh else self.weight)
+        self.take(np.zeros(self.weight.shape) if afresh else as_array(self.weight))
 
-    def read(self, values: Tensor, live: Tensor | None) -> Tensor:
-        """Each position's row of the table, with its first two axes as one."""
-        size = self.weight.shape[1]
-        return values + size * previous_symbols(values, size) if self.is_pairwise else values
+    def read(self, batch: Batch) -> _Rows:
+        values, size = self.values.take(batch.places), self.weight.shape[1]
+        ids = (values + size * previous_symbols(values, size) if self.is_pairwise else values).numpy()
+        is_used = np.bincount(ids.ravel()) > 0
+        entries = np.ones(ids.size), (is_used.cumsum() - 1).take(ids.ravel()), np.arange(ids.size + 1)
+        return _Rows(ids, np.flatnonzero(is_used), csc_array(entries))
 
-    def score(self, rows: Tensor, terms: Tensor) -> None:
-        table, previous = self.law.flatten(0, 1), terms.shape[2]
-        torch.index_select(table[:, :previous, :, None], 0, rows.flatten(), out=terms.flatten(0, 1))
+    def score(self, rows: _Rows, terms: ndarray) -> None:
+        table = self.law.reshape(-1, *self.law.shape[2:], 1)
+        if self.is_pairwise:  # Cut down first, as `take` would copy the whole of a strided table.
+            table[rows.used, :-1].take(rows.tally.indices.reshape(rows.ids.shape), 0, terms, "clip")
+            terms[:, 0] = table[rows.ids[:, 0], -1:]
+        else:
+            table.take(rows.ids, 0, terms, "clip")
+
+    def count(self, counts: ndarray, rows: _Rows, weights: ndarray) -> None:
+        counts = counts.reshape(-1, *counts.shape[2:], 1)
         if self.is_pairwise:
-            terms[:, 0] = table[rows[:, 0], -1:, :, None]
-
-    def count(self, counts: Tensor, rows: Tensor, weights: Tensor) -> None:
-        counts, weights = counts.flatten(0, 1), weights[..., 0]
-        if self.is_pairwise:
-            counts[:, -1].index_add_(0, rows[:, 0], weights[:, 0, 0])
+            np.add.at(counts[:, -1], rows.ids[:, 0], weights[:, 0, 0])
             weights[:, 0] = 0
-        later = counts[:, : weights.shape[2]].flatten(1)
-        later.index_add_(0, rows.flatten(), weights.flatten(2).flatten(0, 1))
+        sums = rows.tally @ weights.reshape(rows.ids.size, -1)
+        counts[rows.used, : weights.shape[2]] += sums.reshape(-1, *weights.shape[2:])
 
-    def pool(self, counts: Tensor) -> Tensor:
-        counts = tied(counts, self.tie, 3)
-        if self.is_pairwise and self.tie > 1:
-            counts[:, :, :-1] = tied(counts[:, :, :-1], self.tie, 2)
-        return counts
+    def update(self, counts: ndarray) -> None:
+        super().update(tied(counts, self.tie, 2 if self.is_pairwise else None, 3))
 
     def write(self) -> None:
-        self.weight.copy_(self.law)
+        self.weight.copy_(torch.from_numpy(self.law))
