@@ -13,6 +13,8 @@ from . import inputs, posterior, tag_paths
 from .chain import Chain
 from .tag_paths import Search
 
+MAX_BEAM = 100_000
+
 
 class Bounds(NamedTuple):
     lower: Tensor  # [B]
@@ -71,7 +73,9 @@ class LatentChain:
 
     def _likelihood(self, tags: Tensor, goal: Goal) -> Tensor:
         p = self.chain._potentials
-        tags, wide = inputs.tags(tags, p), p.wide()  # The answer is a small difference of two large sums.
+        # A row's value is a small difference of two large sums. Only a mean over positions can bear their
+        # rounding, which comes to the last digit of one score.
+        tags, wide = inputs.tags(tags, p), p if goal.reduction == "token_mean" else p.wide()
         known = p.live() & (tags != UNKNOWN)
         outside = known & ((tags < 0) | (tags >= self.num_tags))
         free = scan.likelihood(wide, None, Goal())
@@ -141,8 +145,8 @@ class LatentChain:
 
         Finding them is NP-hard. This keeps the `max(k, beam)` most probable beginnings at each position.
         """
-        if k < 1 or beam < 1:
-            raise ValueError(f"k and beam must be at least 1, got {k} and {beam}")
+        if not all(isinstance(count, int) and 1 <= count <= MAX_BEAM for count in (k, beam)):
+            raise ValueError(f"k and beam must be whole numbers from 1 to {MAX_BEAM:,}, got {k} and {beam}")
         return tag_paths.search(self.chain._potentials, self.num_latent, k, max(k, beam))
 
     def joint_entropy(self) -> Tensor:
@@ -154,13 +158,10 @@ class LatentChain:
 
         `H(X_1) + Σ H(X_t | Z_{t-1}) ≤ H(X) ≤ min(H(Z), H(X_1) + Σ H(X_t | X_{t-1}))`
         """
-        wide, live = self.chain._potentials.wide(), self.mask
-        is_first = live & (live.cumsum(1) == 1)
-        first = self._by_tag(posterior.marginals(wide)).where(is_first[..., None], 0)
-        after_state = self._by_tag(posterior.pair_marginals(wide))
-        opening = _surprise(first[:, :, None])
-        upper = torch.minimum(opening + _surprise(self._by_tag(after_state, 2)), posterior.entropy(wide))
-        lower = torch.minimum(opening + _surprise(after_state), upper)  # Rounding must not cross them.
+        wide = self.chain._potentials.wide()
+        after_state, after_tag = tag_paths.conditional_entropies(wide, self.num_latent)
+        upper = torch.minimum(after_tag, posterior.entropy(wide))
+        lower = torch.minimum(after_state, upper)  # Rounding must not cross them.
         return Bounds(lower.to(self.chain.emissions.dtype), upper.to(self.chain.emissions.dtype))
 
     @torch.no_grad()
@@ -205,10 +206,3 @@ class LatentChain:
 def check_num_latent(num_latent: int) -> None:
     if isinstance(num_latent, bool) or not isinstance(num_latent, int) or num_latent < 1:
         raise ValueError(f"num_latent must be a whole number of at least 1, got {num_latent!r}")
-
-
-def _surprise(joint: Tensor) -> Tensor:
-    """`Σ_t H(outcome | condition)` [B] from the laws [B,T,conditions,outcomes]."""
-    possible = joint > 0
-    given = joint.sum(3, keepdim=True).where(possible, 1)
-    return (joint * (given.log() - joint.where(possible, 1).log())).sum((1, 2, 3))

@@ -1,20 +1,19 @@
-"""Whole tag sequences of a chain on (tag, latent) states: the search for the best, and sampled ones' scores.
+"""The tag sequences of a chain on (tag, latent) states: the best ones, and what their entropy is made of.
 
 Given its tags, such a chain has only U states at each position, so one sequence costs O(T·U²).
 """
 
-from math import inf
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import scan
-from ..scan import UNKNOWN, Goal, Potentials
-from . import paths
+from ..scan import Goal, Potentials
+from . import paths, posterior
 
 _ELEMENTS_AT_ONCE = 2**20
-_FIRST_MARGIN = 5  # A beam this much wider than k certifies most rows, and only the rest get the full one.
+_PAIRS_AT_ONCE = 2**17  # They stay in the cache.
 
 
 class Search(NamedTuple):
@@ -27,61 +26,49 @@ class Search(NamedTuple):
 
 @torch.no_grad()
 def search(p: Potentials, num_latent: int, k: int, beam: int) -> Search:
-    """A beam over the beginnings of tag sequences, in O(T·beam·K·U²) a row.
+    """A beam over the beginnings of tag sequences, in O(T·beam·K·U²) a row. It runs on the CPU."""
+    from ..scan import beam as kernel
 
-    With backward messages, a beginning's score is the exact probability of all the sequences that have it.
-    So no sequence that was missed is more probable than the best beginning that was dropped, and that is
-    at most the mass left unscored.
-    """
-    dtype, p = p.emissions.dtype, p.wide()
-    B, T, S = p.emissions.shape
+    like = p.emissions
+    p = Potentials._make([x if x is None else x.cpu() for x in p]).wide()
     messages, total, _ = scan.sweep(p.reversed())
+    scan.require_paths(total, p)
+    tags, log_probs, dropped = kernel.search(p, messages.flip(1), num_latent, k, beam)
+    return Search(tags.to(like.device), log_probs.to(like), (log_probs >= dropped).to(like.device))
+
+
+def conditional_entropies(p: Potentials, num_latent: int) -> Tensor:
+    """`Σ H(X_t | Z_{t-1})` and `Σ H(X_t | X_{t-1})` as [2,B], where the first tag is conditioned on nothing.
+
+    `p` is wide. The laws of neighbouring states are made for a few positions at a time.
+    """
+    B, _, S = p.emissions.shape
+    alpha, total = posterior.forward_scores(p)
     if scan.may_wait(total):
         scan.require_paths(total, p)
-    scores = p.moves().expand(B, T, S, S), p.emissions, messages.flip(1), p.edges()[0][:, None], p.live()
-    tags = torch.empty(k, B, T, dtype=torch.int64, device=total.device)
-    found = Search(tags, total.new_empty(k, B), tags.new_zeros(k, B, dtype=torch.bool))
-    for width in sorted({min(k + _FIRST_MARGIN, beam), beam}):
-        most = max(_ELEMENTS_AT_ONCE // (width * num_latent * S), 1)
-        for rows in filter(len, (~found.certified.all(0)).nonzero()[:, 0].split(most)):
-            for whole, part in zip(found, _search(num_latent, k, width, rows, *scores), strict=True):
-                whole[:, rows] = part
-    return found._replace(log_probs=found.log_probs.to(dtype))
+    beta, live, previous = scan.sweep(p.reversed())[0].flip(1), p.live(), p.previous()
+    owners = torch.eye(S // num_latent).to(alpha).repeat_interleave(num_latent, 0)
+    opens = (live & (previous < 0)).nonzero(as_tuple=True)
+    first = _surprise((alpha[opens] + beta[opens]).softmax(1)[:, None] @ owners)
+    entropies = alpha.new_zeros(B).index_add(0, opens[0], first).expand(2, B)
+
+    rows, steps = (live & (previous >= 0)).nonzero(as_tuple=True)
+    most, moves = max(_PAIRS_AT_ONCE // S**2, 1), p.moves()
+    before = alpha[rows, previous[rows, steps], :, None].split(most)
+    after = (p.emissions + beta)[rows, steps, None].split(most)
+    tables = [moves] * len(before) if moves.dim() == 2 else moves[rows, steps].split(most)
+    terms = []
+    for source, table, target in zip(before, tables, after, strict=True):
+        pairs = (source + target).add_(table).flatten(1).softmax(1).unflatten(1, (S, S)) @ owners
+        terms.append(torch.stack([_surprise(pairs), _surprise(owners.T @ pairs)]))
+    return entropies.index_add(1, rows, torch.cat(terms, 1))
 
 
-def _search(num_latent: int, k: int, beam: int, chosen: Tensor, *scores: Tensor) -> Search:
-    moves, (emissions, futures, start, live) = scores[0], (tensor[chosen] for tensor in scores[1:])
-    B, T, S = emissions.shape
-    K = S // num_latent
-    is_first = live.cumsum(1) == 1
-    rows, slots = (torch.arange(n, device=live.device) for n in (B, beam))
-    rows = rows[:, None]
-
-    log_probs = emissions.new_zeros(B, beam).masked_fill(slots > 0, -inf)
-    dropped = emissions.new_full((B,), -inf)
-    alpha, last = emissions.new_zeros(B, beam, num_latent), slots.new_zeros(B, beam)
-    history = []
-    for t in range(T):
-        step = moves[:, t].unflatten(1, (K, num_latent))
-        arrived = (alpha[..., None] + step[chosen[:, None], last]).logsumexp(2)
-        arrived = start.where(is_first[:, t, None, None], arrived) + emissions[:, t, None]
-        tag_scores = (arrived + futures[:, t, None]).view(B, beam, K, num_latent).logsumexp(3)
-        longer = (log_probs[..., None] + tag_scores.log_softmax(2)).flatten(1).nan_to_num(-inf, inf, -inf)
-        ranked, index = longer.topk(beam + (K > 1))
-        here, index = live[:, t, None], index[:, :beam]
-        if K > 1:
-            dropped = dropped.maximum(ranked[:, beam]).where(live[:, t], dropped)
-        kept = arrived.view(B, beam * K, num_latent)[rows, index]
-        alpha = kept.log_softmax(2).where(here[..., None], alpha)
-        log_probs, last = ranked[:, :beam].where(here, log_probs), (index % K).where(here, last)
-        history.append(((index // K).where(here, slots), last))
-
-    tags, slots = last.new_empty(k, B, T), slots[:k].expand(B, k)
-    for t, (parents, taken) in reversed(list(enumerate(history))):
-        tags[:, :, t], slots = taken.gather(1, slots).T, parents.gather(1, slots)
-    log_probs = log_probs.T[:k]
-    tags = tags.masked_fill((log_probs == -inf)[..., None], -1).where(live, UNKNOWN)
-    return Search(tags, log_probs, log_probs >= dropped)
+def _surprise(joint: Tensor) -> Tensor:
+    """`H(outcome | condition)` [N] from the laws [N,conditions,outcomes]."""
+    floor = torch.finfo(joint.dtype).tiny ** 0.25  # It keeps the gradient of 0 · log 0 finite.
+    shares = joint / joint.sum(2, keepdim=True).clamp(min=floor)
+    return -(joint * shares.clamp(min=floor).log()).sum((1, 2))
 
 
 @torch.no_grad()

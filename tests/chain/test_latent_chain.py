@@ -107,8 +107,7 @@ def test_decoding_keeps_to_a_scheme_that_the_likeliest_tags_break():
 
 
 @pytest.mark.parametrize("beam", [1, 3, 100])
-def test_search_scores_exactly_and_certifies_only_true_ranks(beam, monkeypatch):
-    monkeypatch.setattr(tag_paths, "_ELEMENTS_AT_ONCE", 100)  # So that rows are searched in groups.
+def test_search_scores_exactly_and_certifies_only_true_ranks(beam):
     verdicts = Counter()
     for seed in range(30):
         scores, _, U = case(seed, scale=1.0)
@@ -136,6 +135,18 @@ def test_rows_that_a_narrow_beam_leaves_in_doubt_get_the_full_one():
     assert found.certified.all() and list(map(live_tags, found.tags[0])) == best
 
 
+@pytest.mark.parametrize("scale", [1, 30, 3000])
+def test_search_is_exact_on_long_chains_with_large_scores(scale):
+    scores = random_scores(1, B=6, T=30, K=12, scale=scale, forbid=0.2, dtype=torch.float64)
+    states = Chain(**scores)
+    found = LatentChain(states, 1).search(5, beam=500)
+    assert_close(found.log_probs, states.topk(5)[1])
+    chain = LatentChain(states, 3)
+    for tags, log_probs, _ in zip(*chain.search(4), strict=True):
+        exists = log_probs > -inf
+        assert_close(log_probs[exists], chain.log_prob(tags.clamp(min=0))[exists])
+
+
 def test_search_finds_tags_that_the_best_joint_path_misses():
     chain = LatentChain(Chain(torch.tensor([[[0.4, 0, 0.3, 0.3]]]).log(), torch.zeros(4, 4)), 2)
     tags, log_probs, certified = chain.search()
@@ -144,7 +155,8 @@ def test_search_finds_tags_that_the_best_joint_path_misses():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_entropies(seed):
+def test_entropies(seed, monkeypatch):
+    monkeypatch.setattr(tag_paths, "_PAIRS_AT_ONCE", 100)
     scores, _, U = case(seed)
     chain, oracle = LatentChain(Chain(**scores), U), Enumerated(**scores)
     assert_close(chain.joint_entropy(), oracle.entropy())
@@ -167,6 +179,18 @@ def test_entropies(seed):
         spread = sum(p * (log(p) + exact) ** 2 for p in law.values()) ** 0.5 / 4000**0.5
         assert abs(mean[row] - exact) <= 5 * spread + 1e-9  # A false alarm once in a million rows.
         assert error[row].item() == pytest.approx(spread, rel=0.3, abs=1e-9)
+
+
+@pytest.mark.parametrize("per_position", [False, True])
+def test_the_gradients_of_the_bounds(per_position):
+    scores = random_scores(0, B=2, T=3, K=4, per_position=per_position, dtype=torch.float64)
+
+    def bounds(emissions, transitions):
+        states = Chain(**scores | {"emissions": emissions, "transitions": transitions})
+        return LatentChain(states, 2).entropy_bounds()
+
+    inputs = [scores[name].requires_grad_() for name in ("emissions", "transitions")]
+    assert torch.autograd.gradcheck(bounds, inputs, fast_mode=True)
 
 
 def test_bounds_have_finite_gradients_where_moves_are_forbidden():
@@ -200,6 +224,7 @@ def test_a_long_float32_chain_keeps_a_small_log_probability():
     log_prob = chain.log_prob(torch.zeros(1, 20_000, dtype=torch.int64))
     assert log_prob.dtype == torch.float32
     assert log_prob.item() == pytest.approx(-20_000 * exp(-20), rel=0.01)
+    assert 0 <= chain.loss(torch.zeros(1, 20_000, dtype=torch.int64)) < 30 * 2**-23
 
 
 def test_bad_input_is_named():
@@ -213,6 +238,7 @@ def test_bad_input_is_named():
         r"row 1: tag 2 at position 1 is not in 0\.\.1": lambda: chain.log_prob(2 * tags),
         r"\[2, 3, 2\]": lambda: chain.restrict(torch.ones(2, 3, 4)),
         "row 0: no legal path": lambda: chain.restrict(torch.zeros(2, 3, 2)).search(),
+        "k and beam must be whole numbers": lambda: chain.search(10**9),
         "entropy_bounds": chain.entropy,
         r"search\(3\)": lambda: chain.topk(3),
         "KL": lambda: chain.kl(chain),
