@@ -11,9 +11,9 @@ _TAG = """\
   pmmtorch tag runs/a/model --stream"""
 _SCORE = """\
   pmmtorch score output.txt               # gold and predicted tags are its last two columns
-  pmmtorch score gold.conll tagged.conll"""
+  pmmtorch score gold.conll tagged.conll --report errors.html"""
 _EVALUATE = """\
-  pmmtorch evaluate runs/a/model test.conll
+  pmmtorch evaluate runs/a/model test.conll --report errors.html
   pmmtorch evaluate runs/a/model test.conllu --label-column xpos --json"""
 
 
@@ -54,6 +54,7 @@ def add_commands(commands: Any) -> None:
         "predicted", nargs="?", metavar="PREDICTED", help="the same words, with predicted tags"
     )
     _add_column(score, "predicted", "the predicted tags")
+    _add_column(score, "confidence", "each predicted tag's probability, for the report")
     evaluate = _add(commands, "evaluate", "score a trained tagger on a gold file", _EVALUATE)
     _add_model(evaluate)
     evaluate.add_argument("gold", metavar="FILE", help="words and gold tags; - is standard input")
@@ -66,6 +67,9 @@ def add_commands(commands: Any) -> None:
             help="IOB1, IOB2, BIOES, BILOU, BMES, or null for tags that mark no spans (default: the file's)",
         )
         parser.add_argument("--json", action="store_true", help="print the scores as JSON, from 0 to 1")
+        parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a report, and FILE.json")
+        parser.add_argument("--train", metavar="FILE", help="the training set, for the report's unseen words")
+        parser.add_argument("--overwrite", action="store_true", help="replace an earlier report")
 
 
 def _add(commands: Any, name: str, summary: str, examples: str) -> argparse.ArgumentParser:
@@ -82,6 +86,15 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as runs/a/model")
     parser.add_argument("--device", default="cpu", help="such as cuda (default: cpu)")
     parser.add_argument("--threads", type=int, default=1, metavar="N", help="CPU threads (default: 1)")
+    add_decoding(parser)
+
+
+def add_decoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--decoding",
+        choices=("marginals", "search", "joint"),
+        help="how a model with latent states chooses its tags (default: as trained)",
+    )
 
 
 def _add_columns(parser: argparse.ArgumentParser, labels: str) -> None:

@@ -1,5 +1,7 @@
-"""Present results: a table for the terminal, and one self-contained HTML page."""
+"""Present results: one self-contained HTML page with its JSON, and a table for the terminal."""
 
+import json
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -8,12 +10,16 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from pmmtorch.evaluation import plots, summary
+from pmmtorch.evaluation import listings, mistakes, plots, resampling, summary, tables
+from pmmtorch.evaluation.comparison import METRICS
 from pmmtorch.evaluation.scores import main_score
 
+FORMAT_VERSION = 1
+"""Of report.json. Later versions may add keys, but none changes its meaning."""
 
-def html(results: dict[str, Any]) -> str:
-    """The report for the content of a `results.json`. All text from the corpus is escaped."""
+
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -21,33 +27,70 @@ def html(results: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    models, metric = summary.models(results["runs"]), main_score(results["corpus"]["scheme"])
-    metric_title = "F1" if metric == "f1" else metric
-    return environment.get_template("report.html").render(
-        corpus=results["corpus"],
+    environment.filters |= {"text": tables.text, "clip": mistakes.clip}
+    environment.globals |= {"charts": plots, "resampling": resampling}
+    return environment
+
+
+def html(document: dict[str, Any]) -> str:
+    """The page for the content of a `report.json` or a `results.json`. All text from a corpus is escaped."""
+    is_comparison, units = "runs" in document, summary.units(document)
+    corpus = document.get("corpus", {"title": "Predictions"} | document)
+    models = summary.models(document.get("runs") or ([document["run"]] if "run" in document else []))
+    metric = main_score(corpus["scheme"])
+    page = _templates().get_template("comparison.html" if is_comparison else "evaluation.html")
+    return page.render(
+        report=document,
+        corpus=corpus,
         models=models,
-        pairs=summary.pairs(models),
-        trios=summary.trios(models),
-        metric=f"test.{metric}",
-        metric_title=metric_title,
-        seeds=len(models[0].runs),
-        sized=len({model.size for model in models}) > 1,
-        colours=plots.COLOURS,
-        curves=plots.learning_curves(models, f"dev {metric_title}, %"),
+        metric=metric,
+        metric_title=METRICS[metric],
+        sentences=units[0],
+        words=units[1],
+        sentence=units[0].removesuffix("s"),
+        word=units[1].removesuffix("s"),
+        plots=plots.Plots(models, metric, METRICS[metric]),
+        tables=listings.of_comparison(document, models)
+        if is_comparison
+        else listings.of_models(models, units),
     )
+
+
+def files(document: dict[str, Any]) -> dict[str, bytes]:
+    """An evaluation report's two files, by their suffixes."""
+    data = json.dumps({"format_version": FORMAT_VERSION} | document, ensure_ascii=False)
+    return {".json": encode(f"{data}\n"), ".html": encode(html(document))}
+
+
+def exports(results: dict[str, Any]) -> dict[str, bytes]:
+    """Each table of a comparison as CSV, Markdown and LaTeX, by file name."""
+    return {
+        f"{name}.{suffix}": encode(text)
+        for name, table in listings.of_comparison(results, summary.models(results["runs"])).items()
+        for suffix, text in (("csv", table.csv()), ("md", table.markdown()), ("tex", table.latex()))
+    }
+
+
+def encode(text: str) -> bytes:
+    """UTF-8. A JSON corpus can hold half a surrogate pair, which is written as JSON writes it."""
+    return text.encode(errors="backslashreplace")
 
 
 def print_table(results: dict[str, Any]) -> None:
     """Print each model's test scores, averaged over its seeds."""
     corpus, models = results["corpus"], summary.models(results["runs"])
+    sentences, words = summary.units(results)
     figures = [
-        ("sentences", "train_size", ",.0f", 1),
+        (sentences, "train_size", ",.0f", 1),
         ("accuracy", "test.accuracy", ".2f", 100),
         ("F1", "test.f1", ".2f", 100),
+        *[(f"nats a {words[:-1]}", "test.word_nll", ".3f", 1)] * (not models[0].values("test.accuracy")),
         ("train s", "train_seconds", ",.1f", 1),
     ][len({model.size for model in models}) == 1 :]
     figures = [figure for figure in figures if models[0].values(figure[1])]
-    seeds = f", mean of {len(models[0].runs)} seeds" if len(models[0].runs) > 1 else ""
+    most = max(len(model.runs) for model in models)
+    fewer = "up to " * any(len(model.runs) < most for model in models)
+    seeds = f", mean of {fewer}{most} seeds" if most > 1 else ""
     table = Table(
         "head",
         "objective",
@@ -59,10 +102,12 @@ def print_table(results: dict[str, Any]) -> None:
     )
     for model in models:
         texts = [model.text(*figure[1:]) for figure in figures]
-        table.add_row(model.head, model.first["objective"], model.encoder, *texts)
+        objective = "converted" if model.weight is None else model.objective
+        table.add_row(*map(Text, (model.head, objective, model.encoder)), *texts)
 
     console = Console(highlight=False, soft_wrap=True)
-    console.print(Text(f"\n{corpus['title']}: test scores in %{seeds}", "bold"))
+    unit = " in %" * bool(models[0].values("test.accuracy"))
+    console.print(Text(f"\n{corpus['title']}: test scores{unit}{seeds}", "bold"))
     console.print(table, soft_wrap=False)
     for source, twin, _ in summary.trios(models):
         difference = max(twin.values("posterior_difference"))

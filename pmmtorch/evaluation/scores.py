@@ -25,7 +25,7 @@ def score(gold: TagLists, predicted: TagLists, scheme: str | None) -> dict[str, 
     """
     if list(map(len, gold)) != list(map(len, predicted)):
         raise ValueError("gold and predicted tags must have the same sentences, of the same lengths")
-    truths, guesses = _flat(gold), _flat(predicted)
+    truths, guesses = flatten(gold), flatten(predicted)
     hits = [
         true == guess
         for rows in zip(gold, predicted, strict=True)
@@ -34,14 +34,14 @@ def score(gold: TagLists, predicted: TagLists, scheme: str | None) -> dict[str, 
     ]
     scores: dict[str, Any] = {"accuracy": _ratio(sum(hits), len(hits)), "words": len(hits)}
 
-    expected, found = _items(truths, truths, scheme), _items(guesses, truths, scheme)
-    counts = [Counter(item[0] for item in items) for items in (expected & found, expected, found)]
+    expected, found = items(truths, truths, scheme), items(guesses, truths, scheme)
+    counts = [Counter(item[0] for item in chosen) for chosen in (expected & found, expected, found)]
     if scheme is not None:
-        scores |= _f1(*(count.total() for count in counts))
-        legal = _items(_flat([_well_formed(tags, scheme) for tags in predicted]), truths, scheme)
-        scores["strict"] = _f1(len(expected & legal), len(expected), len(legal))
+        scores |= rates(*(count.total() for count in counts))
+        legal = items(flatten([_well_formed(tags, scheme) for tags in predicted]), truths, scheme)
+        scores["strict"] = rates(len(expected & legal), len(expected), len(legal))
     scores["labels"] = {
-        label: _f1(*(count[label] for count in counts)) for label in sorted(counts[1] | counts[2])
+        label: rates(*(count[label] for count in counts)) for label in sorted(counts[1] | counts[2])
     }
     return scores
 
@@ -55,34 +55,34 @@ def as_text(scores: dict[str, Any], scheme: str | None) -> str:
     """For spans, the report of the Perl conlleval, and then each kind of F1 by its name."""
     accuracy = f"accuracy: {100 * scores['accuracy']:6.2f}%"
     if scheme is None:
-        rows = [f"{tag:>17}: {_rates(row)}  {row['found']}" for tag, row in scores["labels"].items()]
+        rows = [f"{tag:>17}: {_rates_text(row)}  {row['found']}" for tag, row in scores["labels"].items()]
         return "\n".join([f"processed {scores['words']} tokens.", accuracy, *rows])
     kinds = {"conlleval-style": scores, f"strict {scheme}": scores["strict"]}
     return "\n".join(
         [
             f"processed {scores['words']} tokens with {scores['gold']} phrases; "
             f"found: {scores['found']} phrases; correct: {scores['correct']}.",
-            f"{accuracy}; {_rates(scores)}; FB1: {100 * scores['f1']:6.2f}",
+            f"{accuracy}; {_rates_text(scores)}; FB1: {100 * scores['f1']:6.2f}",
             *(
-                f"{kind:>17}: {_rates(row)}; FB1: {100 * row['f1']:6.2f}  {row['found']}"
+                f"{kind:>17}: {_rates_text(row)}; FB1: {100 * row['f1']:6.2f}  {row['found']}"
                 for kind, row in scores["labels"].items()
             ),
             "",
-            *(f"{name:>17}: {_rates(row)}; F1: {100 * row['f1']:6.2f}" for name, row in kinds.items()),
+            *(f"{name:>17}: {_rates_text(row)}; F1: {100 * row['f1']:6.2f}" for name, row in kinds.items()),
         ]
     )
 
 
-def _rates(row: dict[str, float]) -> str:
+def _rates_text(row: dict[str, float]) -> str:
     return f"precision: {100 * row['precision']:6.2f}%; recall: {100 * row['recall']:6.2f}%"
 
 
-def _flat(tag_lists: TagLists) -> list[str | None]:
-    """All the tags in one list, with None after each sentence."""
-    return [tag for tags in tag_lists for tag in (*tags, None)]
+def flatten(sentences: Sequence[Sequence[Any]]) -> list[Any]:
+    """All the tags, or words, in one list, with None after each sentence."""
+    return [item for sentence in sentences for item in (*sentence, None)]
 
 
-def _items(tags: list[str | None], gold: list[str | None], scheme: str | None) -> set[tuple[str, int, int]]:
+def items(tags: list[str | None], gold: list[str | None], scheme: str | None) -> set[tuple[str, int, int]]:
     """Each span, or each word if there is no scheme, as (label, first position, last position)."""
     scored = [tag if true else None for tag, true in zip(tags, gold, strict=True)]
     if scheme is None:
@@ -102,7 +102,8 @@ def _well_formed(tags: Sequence[str | None], scheme: str) -> list[str | None]:
     return kept
 
 
-def _f1(correct: int, expected: int, found: int) -> dict[str, float]:
+def rates(correct: int, expected: int, found: int) -> dict[str, float]:
+    """Precision, recall and F1, with the counts that they come from."""
     return {
         "precision": _ratio(correct, found),
         "recall": _ratio(correct, expected),

@@ -1,7 +1,7 @@
 """Gather the rows of `results.json` into models: runs that differ only in their seed."""
 
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 _HEADS = {"causal_crf": "Causal CRF", "feature_crf": "Feature CRF"}
@@ -17,9 +17,9 @@ _MEANINGS = {
 _ENCODERS = {"bilstm": "BiLSTM", "lstm": "LSTM", "none": "word model"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
-    """One head, objective and training size, with a run for each seed."""
+    """One head, objective, λ and training size, with a run for each seed."""
 
     runs: list[dict[str, Any]]
 
@@ -39,8 +39,17 @@ class Model:
     def objective(self) -> str:
         if source := self.first.get("converted_from"):
             return f"converted from {head_title(source)}"
-        weight = f", λ={self.first['generative_weight']:g}" if self.first["objective"] == "hybrid" else ""
+        weight = f" λ={self.weight:g}" if self.first["objective"] == "hybrid" else ""
         return f"{self.first['objective']}{weight}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.head} {self.objective}"
+
+    @property
+    def weight(self) -> float | None:
+        """λ. A converted model has none."""
+        return self.first.get("generative_weight")
 
     @property
     def encoder(self) -> str:
@@ -60,9 +69,18 @@ class Model:
     def mean(self, path: str) -> float | None:
         return fmean(values) if (values := self.values(path)) else None
 
+    def spread(self, path: str) -> float | None:
+        """The standard deviation over seeds, if there are several."""
+        return stdev(values) if len(values := self.values(path)) > 1 else None
+
     def text(self, path: str, spec: str, scale: float = 1) -> str:
         """The mean as text, or a dash if no run has that figure."""
         return "–" if (mean := self.mean(path)) is None else format(mean * scale, spec)
+
+
+def units(document: dict[str, Any]) -> tuple[str, str]:
+    """What a report calls its sentences and words, which for vectors are sequences and steps."""
+    return tuple(document.get("corpus", document).get("units", ("sentences", "words")))
 
 
 def head_title(name: str) -> str:
@@ -71,9 +89,10 @@ def head_title(name: str) -> str:
 
 def models(runs: list[dict[str, Any]]) -> list[Model]:
     """The models in the order in which they were run, the largest training size first."""
-    groups: dict[tuple[str, str, int], list[dict[str, Any]]] = {}
+    groups: dict[tuple, list[dict[str, Any]]] = {}
     for run in runs:
-        groups.setdefault((run["head"], run["objective"], run["train_size"]), []).append(run)
+        key = run["head"], run["objective"], run.get("generative_weight"), run["train_size"]
+        groups.setdefault(key, []).append(run)
     return sorted(map(Model, groups.values()), key=lambda model: -model.size)
 
 

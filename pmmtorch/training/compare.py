@@ -1,19 +1,15 @@
 """The `compare` command: train each head under each objective that suits it, and report them side by side."""
 
 import itertools
-import json
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pmmtorch.data import Corpus
-from pmmtorch.evaluation import measure
-from pmmtorch.training import feature_crf, folder, ranks, run
+from pmmtorch.training import feature_crf, run
+from pmmtorch.training.series import Series
 from pmmtorch.training.settings import Config, Settings, require_number
 
 _LISTS = {"head": "heads", "objective": "objectives", "train_size": "sizes"}
-_CONVERTED_HEAD = "causal_crf"
 
 log = logging.getLogger(__name__)
 
@@ -28,16 +24,25 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
         require_number("seed", config["seed"], 0, whole=True)
         seeds = list(range(config["seed"], config["seed"] + seeds))
     sizes, seeds = _listed("sizes", config["sizes"]), _listed("seeds", seeds)
+    heads, objectives, weights = (
+        _listed(key, config[key]) for key in ("heads", "objectives", "generative_weight")
+    )
+    for weight in weights:
+        require_number("generative_weight", weight, 0)
+    aims = [
+        (name, weight) for name in objectives for weight in (weights if name == "hybrid" else weights[:1])
+    ]
 
     runs: list[tuple[str, Config]] = []
     unsuited: list[tuple[str, Config]] = []
-    for head, objective in itertools.product(*(_listed(key, config[key]) for key in ("heads", "objectives"))):
-        chosen = settings.resolve(f"head={head}", f"objective={objective}")
+    for head, (objective, weight) in itertools.product(heads, aims):
+        chosen = settings.resolve(f"head={head}", f"objective={objective}", f"generative_weight={weight}")
         chosen = {key: value for key, value in chosen.items() if key not in (*_LISTS.values(), "seeds")}
         has_word_model = chosen["encoder"]["name"] == "none" and not feature_crf.is_chosen(chosen)
         suited = chosen["objective"]["weight"] == 0 or has_word_model
+        aim = f"hybrid-weight{weight:g}" if objective == "hybrid" else objective
         for size, seed in itertools.product(sizes, seeds):
-            name = f"{head}-{objective}{f'-size{size}' if size else ''}-seed{seed}"
+            name = f"{head}-{aim}{f'-size{size}' if size else ''}-seed{seed}"
             own = {
                 "seed": seed,
                 "train_size": size,
@@ -48,9 +53,7 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
         log.warning(
             "Left out, as only the discriminative objective suits them: %s", ", ".join(sorted(left_out))
         )
-    if "generative_weight" in settings.overridden() and "hybrid" not in _listed(
-        "objectives", config["objectives"]
-    ):
+    if "generative_weight" in settings.overridden() and "hybrid" not in objectives:
         log.warning("generative_weight has no effect without hybrid among the objectives")
     return runs or unsuited[:1]  # building that one tells the user why it cannot run
 
@@ -61,43 +64,13 @@ def prepare(settings: Settings, config: Config) -> run.Job:
     corpus = run.load_corpus(config)
     for _, one in runs:
         run.check(one, corpus)
+    if {None, whole := len(corpus.splits["train"])} <= {one["train_size"] for _, one in runs}:
+        raise ValueError(f"sizes lists the whole training set twice: as null, and as {whole}")
     # A model on two sentences finds a bad option now, not after the runs before it.
     for one in {(head, one["objective"]["name"]): one for head, one in runs}.values():
-        run.Run(one | {"train_size": min(2, len(corpus.splits["train"]))}, corpus)
+        run.Run(one | {"train_size": min(2, whole)}, corpus)
     shared, digest = _shared(config, [one for _, one in runs]), run.digest(corpus)
-    return run.Job(shared, digest, lambda: _compare(shared, digest, runs, corpus))
-
-
-def _compare(shared: Config, digest: str, runs: list[tuple[str, Config]], corpus: Corpus) -> None:
-    """Write `results.json` after each run, a folder for each under `runs/`, and at the end `report.html`."""
-    rows: list[dict[str, Any]] = []
-
-    def publish(current: run.Run, head: str, name: str, row: dict[str, Any]) -> None:
-        rows.append(row | {"head": head, "folder": name})
-        if head == _CONVERTED_HEAD and current.tagger.look_ahead < float("inf"):
-            rows.append(_twin(current, rows[-1], corpus, output))
-        folder.write_json(output / "results.json", {"corpus": corpus.describe(), "runs": rows})
-
-    with run.claim(shared, digest) as output:
-        earlier = ranks.first(lambda: _earlier_rows(output / "results.json"))
-        for number, (head, one) in enumerate(runs, 1):
-            current, name = run.Run(one, corpus), f"runs/{Path(one['output_dir']).name}"
-            title = f"{number}/{len(runs)} {head}, {one['objective']['name']}"
-            kept = [row for row in earlier if row["folder"] == name]
-            is_finished: bool = ranks.first(partial(folder.is_finished, current.resolved_config(), digest))
-            if kept and is_finished:
-                log.info("%s: finished earlier", title)
-                rows += kept
-            else:
-                current.execute(title, digest, partial(publish, current, head, name))
-        ranks.first(lambda: run.finish(output, corpus, rows))
-
-
-def _earlier_rows(path: Path) -> list[dict[str, Any]]:
-    try:
-        return json.loads(path.read_bytes())["runs"] if path.exists() else []
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path} is damaged, so the comparison cannot resume: {error}") from error
+    return run.Job(shared, digest, Series(shared, digest, runs, corpus).execute)
 
 
 def _shared(config: Config, runs: list[Config]) -> Config:
@@ -112,21 +85,6 @@ def _shared(config: Config, runs: list[Config]) -> Config:
     if all(one["objective"]["name"] != "hybrid" for one in runs):
         del shared["generative_weight"]
     return shared
-
-
-def _twin(source: run.Run, row: dict[str, Any], corpus: Corpus, output: Path) -> dict[str, Any]:
-    """Convert a trained CRF, and measure the generative model from scratch. It has no training of its own."""
-    twin = source.tagger.to_generative()
-    twin.save(output / row["folder"] / "converted", overwrite=True)
-    return {
-        "objective": "converted",
-        "converted_from": row["head"],
-        **{key: row[key] for key in ("seed", "train_size", "folder")},
-        **measure.describe(twin),
-        # Much of a converted model's probability goes to its reject symbol, so its likelihood says little.
-        **measure.evaluate(twin, corpus, likelihood=False),
-        "posterior_difference": measure.posterior_difference(source.tagger, twin, corpus.lists("test")[0]),
-    }
 
 
 def _listed(name: str, value: Any) -> list[Any]:

@@ -23,7 +23,8 @@ FORMAT_VERSION = 1
 
 CHECKPOINT = "checkpoint.pt"
 _CONFIG, _UNFINISHED, _LOCK = "config.yaml", ".unfinished", ".lock"
-_WORK = (CHECKPOINT, "model", "metrics.json", "results.json", "report.html", "runs/*/config.yaml")
+_WORK: tuple[str, ...] = (CHECKPOINT, "model", "metrics.json", "results.json", "report.html")
+_WORK += ("report.json", "tables", "runs/*/config.yaml")
 _MAY_CHANGE = ("output_dir", "trainer.checkpoint_seconds", "trainer.logger", "trainer.log_every_n_steps")
 
 
@@ -69,12 +70,15 @@ def already_done(config: Config) -> FileExistsError:
 
 
 @contextmanager
-def claim(config: Config, digest: str) -> Iterator[None]:
-    """Hold `output_dir` for a new or resumed run. One that fails with nothing to show gives it back."""
+def claim(config: Config, digest: str, reopen: bool = False) -> Iterator[None]:
+    """Hold `output_dir` for a new or resumed run. One that fails with nothing to show gives it back.
+
+    With `reopen`, the caller has checked what the folder holds, and may add to it even if it is finished.
+    """
     folder = Path(config["output_dir"])
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder):
-        if is_finished(config, digest):
+        if not reopen and is_finished(config, digest):
             raise already_done(config)
         write(folder / _UNFINISHED, digest.encode())
         write(folder / _CONFIG, OmegaConf.to_yaml(config).encode())

@@ -36,7 +36,10 @@ def execute(jobs: list[Settings], configs: list[Config]) -> None:
     ready = [prepare(0)]
     try:
         with ranks.joined(trainers[0]):
-            for number in ranks.first(lambda: _unfinished([ready[0][:2], *later])):
+            numbers = list(range(len(jobs)))
+            if jobs[0].job != "compare":  # A comparison may grow, so it looks at its own runs.
+                numbers = ranks.first(lambda: _unfinished([ready[0][:2], *later]))
+            for number in numbers:
                 if number:
                     ready.clear()
                 (prepare(number) if number else ready.pop()).execute()

@@ -4,8 +4,10 @@ import hashlib
 import json
 import logging
 import random
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,15 +16,18 @@ from hydra.utils import get_object
 from torch import Tensor
 
 from pmmtorch.data import Corpus
-from pmmtorch.evaluation import measure, report
+from pmmtorch.data.signals import VectorCorpus, cut
+from pmmtorch.evaluation import measure
 from pmmtorch.evaluation.scores import main_score, score
 from pmmtorch.labels import Labels
-from pmmtorch.tagger import Tagger
-from pmmtorch.training import feature_crf, folder, loggers, loop, ranks
+from pmmtorch.tagger import Tagger, VectorTagger
+from pmmtorch.training import by_em, feature_crf, few_labels, folder, loggers, loop, ranks, reports
 from pmmtorch.training.recipe import Recipe
 from pmmtorch.training.settings import Config, Settings, require_number
 
 _SEEDS_BETWEEN_RANKS = 1_000_003
+_RUNS_IN_A_PIECE = 8  # A piece's first and last runs are cut short, so they must be few among its runs.
+_LIKELIHOOD = "log-likelihood"
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +43,24 @@ class Job(NamedTuple):
 def digest(corpus: Corpus, *more: Any) -> str:
     """A fingerprint of what a run learns from and is scored on."""
     content = [[corpus.lists(split) for split in ("train", "dev", "test")], *more]
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+    content += [corpus.unlabelled] if corpus.unlabelled else []
+    return hashlib.sha256(json.dumps(content, default=_as_json).encode()).hexdigest()
+
+
+def _as_json(value: Any) -> Any:
+    """A set of tags, or an array of vectors."""
+    return sorted(value) if isinstance(value, frozenset) else hashlib.sha256(value.tobytes()).hexdigest()
+
+
+def _unknown(sentences: list[Any]) -> list[list[Any]]:
+    return [[None] * len(sentence) for sentence in sentences]
 
 
 @contextmanager
-def claim(config: Config, digest: str) -> Iterator[Path]:
+def claim(config: Config, digest: str, reopen: bool = False) -> Iterator[Path]:
     """Rank 0 holds the job's folder, and the other ranks share its refusal."""
     with ExitStack() as stack:
-        ranks.first(lambda: stack.enter_context(folder.claim(config, digest)))
+        ranks.first(lambda: stack.enter_context(folder.claim(config, digest, reopen)))
         yield Path(config["output_dir"])
 
 
@@ -54,12 +69,15 @@ def load_corpus(config: Config) -> Corpus:
     if "_target_" not in config["data"]:
         raise ValueError(f"data={config['data'].get('name')} names no corpus to train on")
     options = {key: value for key, value in config["data"].items() if key not in ("_target_", "name")}
+    unlabelled = options.pop("unlabelled", None)
     try:
         corpus: Corpus = get_object(config["data"]["_target_"])(**options)
     except TypeError as error:
         raise ValueError(f"bad option under data: {error}") from error
     sizes = ", ".join(f"{len(rows):,} {split}" for split, rows in corpus.splits.items())
-    log.info("%s: %s sentences; %s", corpus.title, sizes, corpus.scheme or "the tags mark no spans")
+    log.info("%s: %s %s; %s", corpus.title, sizes, corpus.units[0], corpus.scheme or "the tags mark no spans")
+    if unlabelled is not None:
+        corpus.add_unlabelled(str(unlabelled))
     for note in corpus.notes:
         log.warning(note)
     return corpus
@@ -72,7 +90,10 @@ def check(config: Config, corpus: Corpus) -> None:
     if config["train_size"] is not None:
         require_number("the training size", config["train_size"], 1, whole=True)
         if config["train_size"] > (available := len(corpus.splits["train"])):
-            raise ValueError(f"cannot train on {config['train_size']:,} sentences: there are {available:,}")
+            raise ValueError(f"cannot train on {config['train_size']:,} {corpus.units[0]}: there are {available:,}")
+    if by_em.is_chosen(config):
+        by_em.check(config)
+    few_labels.check(config, corpus)
     if config["encoder"]["name"] == "none" and (unused := set(config["encoder"]) - {"name"}):
         raise ValueError(
             f"encoder.{min(unused)} is set, but this head has no encoder: choose one with encoder="
@@ -82,6 +103,13 @@ def check(config: Config, corpus: Corpus) -> None:
     loggers.choose(recipe.logger, Path())
 
 
+def check_overrides(settings: Settings, config: Config) -> None:
+    """Refuse what the user typed, if it would have no effect on a `train` job."""
+    check_weight_is_used(settings, config)
+    feature_crf.check_overrides(settings, config)
+    by_em.check_overrides(settings, config)
+
+
 def check_weight_is_used(settings: Settings, config: Config) -> None:
     used = config["objective"]["weight"] == config["generative_weight"]
     if not used and "generative_weight" in settings.overridden():
@@ -89,7 +117,12 @@ def check_weight_is_used(settings: Settings, config: Config) -> None:
 
 
 class Run:
-    """A tagger ready to be trained. Building one raises for any bad setting, and writes nothing."""
+    """A tagger ready to be trained. Building one raises for any bad setting, and writes nothing.
+
+    Attributes:
+        sentences, tags: the training set; `raw` holds the sentences without tags that add to it.
+        lessons: what `tagger` is built on and learns. Each round of self-training replaces both.
+    """
 
     def __init__(self, config: Config, corpus: Corpus, labels: Labels | None = None) -> None:
         check(config, corpus)
@@ -98,32 +131,63 @@ class Run:
         self.recipe = Recipe.from_config(config["trainer"])
         torch.set_num_threads(self.recipe.threads)
         self.sentences, self.tags = self.training_set()
+        self.is_supervised = config["num_tags"] is None
+        if not self.is_supervised:
+            self.tags, labels = _unknown(self.sentences), few_labels.state_names(config["num_tags"])
+        rest = self._left_out() if corpus.rest else []
+        self.raw = rest + corpus.unlabelled
+        has_word_model = not corpus.reads_vectors and not by_em.is_chosen(config) and "table" not in config["head"]
+        self.rounds = config["self_training"] if self.raw and has_word_model and self.is_supervised else 0
+        self._learn_from([] if self.rounds else _unknown(self.raw), labels)
 
-        torch.manual_seed(config["seed"])
-        head = config["head"]
+    def _learn_from(self, guesses: list[list[Any]], labels: Labels | None) -> None:
+        """Build a new tagger on the training set, and on the raw sentences if there are tags for them."""
+        config, corpus, head = self.config, self.corpus, self.config["head"]
         if self.weight and config["encoder"]["name"] == "pretrained" and head["name"] in ("pmc", "pmm"):
             head = {"word_model": {}} | head  # The generative form, with the encoder as context.
-        self.tagger = Tagger.build(
-            self.sentences,
-            self.tags,
+        if by_em.is_chosen(config) and not corpus.reads_vectors:
+            head = {"table": {}} | head
+        self.lessons = self.sentences + self.raw[: len(guesses)], self.tags + guesses
+        torch.manual_seed(config["seed"])
+        self.tagger = (VectorTagger if corpus.reads_vectors else Tagger).build(
+            *self.lessons,
             head=head,
             encoder=None if config["encoder"]["name"] == "none" else config["encoder"],
             labels=labels,
-            scheme="auto" if corpus.scheme else None,
+            scheme="auto" if corpus.scheme and self.is_supervised else None,
             metadata={"corpus": corpus.title, **corpus.columns},
         )
         self.tagger.check_objective(self.weight)
+        if isinstance(corpus, VectorCorpus) and not by_em.is_chosen(config):
+            self.lessons = self._pieces(corpus.piece_length)
 
-    def training_set(self) -> tuple[list[list[str]], list[list[str]]]:
+    def _pieces(self, size: int) -> tuple[list[Any], list[list[Any]]]:
+        """The recordings cut short, to give many steps. A span or a stop probability needs them whole."""
+        head = self.tagger.head
+        if head.labels.scheme or (head.is_generative and head.has_stop):
+            return self.lessons
+        size = max(size, _RUNS_IN_A_PIECE * (head.max_duration or 0))
+        parts = [(steps[at], tags[at]) for steps, tags in zip(*self.lessons, strict=True) for at in cut(len(tags), size)]
+        parts = [part for part in parts if self.weight or any(part[1])]
+        return [steps for steps, _ in parts], [tags for _, tags in parts]
+
+    def _order(self) -> list[int]:
+        count = len(self.corpus.splits["train"])
+        return random.Random(self.config["seed"]).sample(range(count), count)
+
+    def training_set(self) -> tuple[list[Any], list[list[Any]]]:
         """The sentences and tags to learn from. For one seed, a smaller size is a subset of a larger."""
         sentences, tags = self.corpus.lists("train")
-        order = random.Random(self.config["seed"]).sample(range(len(tags)), len(tags))
-        kept = sorted(order[: self.config["train_size"]])
+        kept = sorted(self._order()[: self.config["train_size"]])
         return [sentences[index] for index in kept], [tags[index] for index in kept]
 
+    def _left_out(self) -> list[Any]:
+        sentences = self.corpus.lists("train")[0]
+        return [sentences[index] for index in sorted(self._order()[self.config["train_size"] :])]
+
     def collator(self) -> Callable[[list[int]], Any]:
-        """What turns indices into the training set into a batch for `loss`."""
-        return self.tagger.encode(self.sentences, self.tags).batch
+        """What turns indices into `lessons` into a batch for `loss`."""
+        return self.tagger.encode(*self.lessons).batch
 
     def loss(self, batch: Any) -> Tensor:
         return self.tagger.loss(batch, generative_weight=self.weight)
@@ -135,37 +199,60 @@ class Run:
             "generative_weight": self.weight,
             "seed": self.config["seed"],
             "train_size": len(self.sentences),
+            "unlabelled_size": len(self.raw),
         }
         if feature_crf.is_chosen(self.config):
             return row | ranks.first(
                 lambda: feature_crf.fit(self.tagger, self.sentences, self.tags, self.corpus, title)
             )
-        torch.manual_seed(self.config["seed"] + _SEEDS_BETWEEN_RANKS * ranks.rank())  # for dropout
-        lengths = list(map(len, self.sentences))
-        batches = loop.Batches(lengths, self.collator(), self.recipe.batch_size, self.config["seed"])
-        dev_sentences, dev_tags = self.corpus.lists("dev")
-        metric = main_score(self.corpus.scheme)
-
-        def dev_score() -> float:
-            return score(dev_tags, ranks.spread(self.tagger.predict, dev_sentences), self.corpus.scheme)[
-                metric
-            ]
-
-        training = loop.Training(self.tagger, self.loss, dev_score, self.recipe, batches)
-        output = Path(self.config["output_dir"])
-        chosen = ranks.each(lambda: [] if ranks.rank() else self.loggers(output))
-        loop.fit(training, title, f"dev {metric}", output / folder.CHECKPOINT, chosen)
+        if by_em.is_chosen(self.config):
+            return row | ranks.first(lambda: by_em.fit(self.tagger, *self.lessons, self.config, title) | self.measure())
+        started, guesses = time.perf_counter(), None
+        for number in range(self.rounds):
+            self._train(f"{title}, {f'round {number}' if number else 'labelled only'}", is_last=False)
+            guesses = ranks.first(partial(few_labels.guess, self.tagger, self.raw, guesses))
+            self._learn_from(guesses, self.tagger.labels)
+        earlier = time.perf_counter() - started if self.rounds else 0.0
+        training = self._train(f"{title}, round {self.rounds}" if self.rounds else title, is_last=True)
         seconds = training.history[-1]["seconds"]
         return row | {
             **ranks.first(self.measure),
-            "train_seconds": seconds,
-            "train_words_per_second": sum(lengths) * len(training.history) / seconds,
+            **({} if self.is_supervised else {"dev_metric": _LIKELIHOOD}),
+            "train_seconds": earlier + seconds,
+            "train_words_per_second": sum(training.batches.lengths) * len(training.history) / seconds,
             "best_epoch": training.best_epoch,
             "history": training.history,
         }
 
+    def _train(self, title: str, is_last: bool) -> loop.Training:
+        """Fit the tagger by gradient. Only the last round of self-training has checkpoints and loggers."""
+        torch.manual_seed(self.config["seed"] + _SEEDS_BETWEEN_RANKS * ranks.rank())  # for dropout
+        lengths = list(map(len, self.lessons[0]))
+        batches = loop.Batches(lengths, self.collator(), self.recipe.batch_size, self.config["seed"])
+        dev_sentences, dev_tags = self.corpus.lists("dev")
+        metric = main_score(self.corpus.scheme) if self.is_supervised else _LIKELIHOOD
+
+        def dev_score() -> float:
+            if not self.is_supervised:
+                return ranks.first(lambda: few_labels.log_likelihood(self.tagger, dev_sentences))
+            predicted = ranks.spread(self.tagger.predict, dev_sentences)
+            return score(dev_tags, predicted, self.corpus.scheme)[metric]
+
+        training = loop.Training(self.tagger, self.loss, dev_score, self.recipe, batches)
+        output = Path(self.config["output_dir"])
+        chosen = ranks.each(lambda: self.loggers(output) if is_last and not ranks.rank() else [])
+        loop.fit(training, title, f"dev {metric}", output / folder.CHECKPOINT if is_last else None, chosen)
+        return training
+
     def measure(self) -> dict[str, Any]:
-        return measure.describe(self.tagger) | measure.evaluate(self.tagger, self.corpus)
+        """The scores. An unsupervised model's states are first named after the dev set's tags, if it has any."""
+        if not self.is_supervised:
+            few_labels.name_states(self.tagger, *self.corpus.lists("dev"))
+        row = measure.describe(self.tagger) | measure.evaluate(self.tagger, self.corpus)
+        for split in ("dev", "test"):
+            if not row[split]["words"]:
+                row[split] = {key: value for key, value in row[split].items() if key == "word_nll"}
+        return row
 
     def loggers(self, output: Path) -> list[Any]:
         built = [build() for build in loggers.choose(self.recipe.logger, output)]
@@ -201,21 +288,20 @@ class Run:
         title, fingerprint = f"{self.config['head']['name']}, {self.objective}", self.digest()
 
         def publish(row: dict[str, Any]) -> None:
-            finish(Path(self.config["output_dir"]), self.corpus, [row])
+            finish(self, row)
 
         return Job(self.resolved_config(), fingerprint, lambda: self.execute(title, fingerprint, publish))
 
 
-def finish(output: Path, corpus: Corpus, rows: list[dict[str, Any]]) -> None:
-    """Write `report.html` and print the table of scores."""
-    results = {"corpus": corpus.describe(), "runs": rows}
-    folder.write(output / "report.html", report.html(results).encode())
-    report.print_table(results)
-    print(f"Report: {(output / 'report.html').resolve()}")
+def finish(run: Run, row: dict[str, Any]) -> None:
+    """Write `report.html` and `report.json`, and print the table of scores."""
+    output = Path(run.config["output_dir"])
+    document = reports.examine(run.tagger, run.corpus, run.sentences, row)
+    reports.write(output, document)
+    reports.announce(output, {"corpus": document["corpus"], "runs": [row]})
 
 
 def prepare(settings: Settings, config: Config) -> Job:
     """Check the input of the `train` command, and return the job itself."""
-    check_weight_is_used(settings, config)
-    feature_crf.check_overrides(settings, config)
+    check_overrides(settings, config)
     return Run(config, load_corpus(config)).as_job()
