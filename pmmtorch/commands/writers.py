@@ -13,7 +13,7 @@ from pmmtorch.tagger.annotation import Annotation
 
 _UNIVERSAL_TAGS = "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"
 _BREAKS = re.compile(r"[\t\n\r]")
-_ANSWER_KEYS = ("tags", "confidences", "offsets", "spans", "k_best")
+_ANSWER_KEYS = ("tags", "confidences", "offsets", "spans", "k_best", "k_best_certified")
 
 
 def json_line(content: dict[str, Any]) -> str:
