@@ -22,11 +22,9 @@ import torch
 from torch import Tensor
 
 from ..potentials import Potentials, row_stride
+from .routines import inline as inline
+from .routines import routine as routine
 from .simd import at, claim, pointer
-
-_OPTIONS: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-routine: Any = numba.njit(**_OPTIONS)
-inline: Any = numba.njit(forceinline=True, **_OPTIONS)
 
 Pointer = Any
 Job = namedtuple(
