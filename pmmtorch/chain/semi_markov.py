@@ -154,15 +154,16 @@ class SemiMarkovChain:
 
     def marginals(self) -> Tensor:
         """`p(x_t = j)` [B,T,K], 0 where masked."""
-        return semi.counts(*self._scores()).emissions
+        return semi.counts(*self._scores(wide=True)).emissions.to(self.emissions.dtype)
 
     def pair_marginals(self) -> Tensor:
         """`p(x_s = i, x_t = j)` [B,T,K,K], where s is the live position before t; 0 where there is none.
 
         The entries off the diagonal add up to the probability that a new segment starts at t.
         """
-        (p, lengths), (B, T, K) = self._scores(), self.emissions.shape
-        return semi.counts(p._replace(transitions=p.transitions.expand(B, T, K, K)), lengths).transitions
+        (p, lengths), (B, T, K) = self._scores(wide=True), self.emissions.shape
+        p = p._replace(transitions=p.transitions.expand(B, T, K, K))
+        return semi.counts(p, lengths).transitions.to(self.emissions.dtype)
 
     def filtered(self) -> Tensor:
         """`p(x_t = j)` [B,T,K] from the scores up to t alone, without `end`; 0 where masked.

@@ -23,11 +23,19 @@ Definition = Callable[[Potentials, Lengths, Any], Sequence[Tensor]]
 def _kernels(p: Potentials) -> ModuleType | None:
     if not p.emissions.is_cpu or backends.kernels(p) is None:
         return None
-    return None
+    return backends._load("semi.cpu", "numba")
+
+
+def _laid_out(p: Potentials, lengths: Lengths) -> tuple[Potentials, Lengths]:
+    """The scores as kernels take them. Autograd casts their gradients back to each score's own dtype."""
+    if p.emissions.dtype != torch.float64:
+        with torch.no_grad():
+            p, lengths = p.wide(), lengths.to(torch.float64)
+    return p.contiguous(), lengths.contiguous()
 
 
 def _uncompiled(primitive: Any) -> Any:
-    """Run a primitive outside compiled graphs, which could neither trace a kernel nor keep the length free."""
+    """Run a primitive outside compiled graphs, which can neither trace a kernel nor keep the length free."""
 
     @wraps(primitive)
     def run(*args: Any) -> Any:
@@ -91,9 +99,10 @@ def likelihood(p: Potentials, lengths: Lengths, tags: Tensor | None, goal: Goal)
         rows = reference.likelihood(p, lengths, tags, goal)
         value = goal.reduce(rows, p)
     else:
-        p, lengths, tags = p.contiguous(), lengths.contiguous(), None if tags is None else tags.contiguous()
-        training = _needs_grad(p, lengths)
-        value, rows, gradients = kernels.likelihood(p, lengths, tags, goal, training)
+        tags, training = None if tags is None else tags.contiguous(), _needs_grad(p, lengths)
+        value, rows, gradients = kernels.likelihood(
+            *_laid_out(p, lengths), tags, goal, training, p.emissions.dtype
+        )
         if training:
 
             def definition(p: Potentials, lengths: Lengths, tags: Tensor | None) -> list[Tensor]:
@@ -111,7 +120,7 @@ def _differentiable(name: str, p: Potentials, lengths: Lengths) -> Sequence[Tens
     if (kernels := _kernels(p)) is None:
         results = definition(p, lengths)
     else:
-        results = getattr(kernels, name)(p.contiguous(), lengths.contiguous())
+        results = getattr(kernels, name)(*_laid_out(p, lengths))
         if _needs_grad(p, lengths):
             results = _attach([results, lambda *args: definition(*args[:2]), None], *p, *lengths, None)
     _require_paths(results[0], p, lengths)
@@ -138,7 +147,7 @@ def best(p: Potentials, lengths: Lengths, check: bool = True) -> tuple[Tensor, T
         wide = p.wide()
         path, score = (x[0] for x in reference.topk(wide, lengths.to(wide.emissions.dtype), 1))
     else:
-        path, score = kernels.best(p.contiguous(), lengths.contiguous())
+        path, score = kernels.best(*_laid_out(p, lengths))
     if check:
         _require_paths(score, p, lengths)
     return path, score
