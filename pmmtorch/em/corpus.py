@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pmmtorch.heads.base import live_mask
-from pmmtorch.labels import UNKNOWN
+from pmmtorch.labels import UNKNOWN, Labels
 from pmmtorch.nets import Categorical, Gaussian
 from pmmtorch.vectors import as_sequences
 
@@ -63,10 +63,13 @@ class Corpus(NamedTuple):
 
 
 def read(
-    model: Categorical | Gaussian, num_tags: int, observations: Any, mask: Any, tags: Any, allowed: Any
+    model: Categorical | Gaussian, labels: Labels, observations: Any, mask: Any, tags: Any, allowed: Any
 ) -> Corpus:
-    """Check padded arrays or lists of sequences against a head's observation model and number of tags."""
-    live = None
+    """Check padded arrays or lists of sequences against a head's observation model and labels."""
+    live, num_tags = None, len(labels)
+    for name, given in (("observations", observations), ("tags", tags), ("allowed", allowed)):
+        if not isinstance(given, Iterable) and (given is not None or name == "observations"):
+            raise ValueError(f"{name} must be an array or a list of sequences, got {given!r:.60}")
     if _is_array(observations):
         padded = _tensor(observations)
         wanted = (model.size,) if isinstance(model, Gaussian) else ()
@@ -122,6 +125,8 @@ def read(
     if allowed is not None:
         allowed = aligned("allowed", allowed, (num_tags,)) != 0
     if tags is not None:
+        if not _is_array(tags):
+            tags = [labels.to_ids(row) if _are_names(row) else row for row in tags]
         tags = _integers("tags", aligned("tags", tags, ()))[:, None]
         known = (tags == torch.arange(num_tags)) | (tags == UNKNOWN)
         refuse(~known.any(1), f"has a tag that is neither from 0 to {num_tags - 1} nor {UNKNOWN}")
@@ -139,13 +144,17 @@ def _is_array(values: Any) -> bool:
     return isinstance(values, Tensor | np.ndarray)
 
 
+def _are_names(row: Any) -> bool:
+    return isinstance(row, list | tuple) and all(tag is None or isinstance(tag, str) for tag in row)
+
+
 def _array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"expected numbers, got {values!r:.60}; for tag names, use head.labels.encode")
+        raise ValueError(f"expected numbers, got {values!r:.60}")
     return array
 
 

@@ -62,7 +62,7 @@ def fit(
         head: an HMM with a `Categorical` or a `Gaussian`, or a PMC with a `Bigram` or a `Gaussian`. With
             `num_latent` it is a triplet chain, and with `max_duration` a semi-Markov chain.
         observations: ids `[B,T]` or vectors `[B,T,F]` with an optional `mask`, or a list of sequences.
-        tags: known tags `[B,T]`, with -100 where unknown, or a list of sequences.
+        tags: known tags `[B,T]`, with -100 where unknown; or lists of ids, or of names and `None`.
         allowed: `[B,T,K]`, true for the tags that a position may have, or a list of sequences.
         restarts: how many starts to run; the best is kept. One is enough where nothing is hidden.
         iterations: at most this many steps from each start.
@@ -83,7 +83,7 @@ def fit(
             raise ValueError(f"{name} must be a finite number of at least 0, got {number!r}")
     with torch.inference_mode(False), torch.no_grad(), _on_cpu(), np.errstate(all="ignore"):
         model: Any = head.observation_model
-        corpus = read(model, len(head.labels), observations, mask, tags, allowed)
+        corpus = read(model, head.labels, observations, mask, tags, allowed)
         steps = Steps(head, corpus, prior, tie_latent)
         is_known = corpus.allowed is not None and int(corpus.allowed.sum()) == len(corpus.values)
         is_hidden = not is_known or head.num_latent * steps.emitter.components > 1

@@ -30,6 +30,7 @@ LEAST_SCALE = 1e-5
 
 _EMPTY = 1e-100  # A law with less weight than this stays as it is.
 _PRODUCTS_AT_ONCE = 2**18
+_SERIAL = 2**18  # The multiply-adds that NumPy does on one thread.
 _PRODUCTS_KEPT = 2**25  # A corpus with more has them made again at each use.
 
 
@@ -53,7 +54,6 @@ class Normals:
         self.ends = self.width**2, self.width * (self.width + size)
         self.totals = np.zeros(self.ends[1] + size ** (1 + model.is_full))
         self.constant = -np.log(self.spread).sum() - size * math.log(2 * math.pi) / 2
-        self.mixture = Frequencies(prior)
 
     def read(self, batch: Batch) -> _Vectors:
         """A batch in standard units. This also adds it to the pooled law, so read all before `begin`."""
@@ -68,7 +68,7 @@ class Normals:
         keeps = len(self.vectors) * len(self.totals) <= _PRODUCTS_KEPT
         vectors = _Vectors(stacked, self._products(stacked.reshape(len(stacked), -1)) if keeps else None)
         for _, products in self._blocks(vectors):
-            self.totals += products.numpy().sum(1)
+            self.totals += products.sum(1)
         return vectors
 
     def _products(self, stacked: ndarray) -> ndarray:
@@ -93,44 +93,49 @@ class Normals:
             products[..., second:].reshape(*outer, size, size) if self.is_full else products[..., second:],
         )
 
-    def _blocks(self, vectors: _Vectors) -> Iterator[tuple[slice, Tensor]]:
-        """They are tensors, for large matrix products: NumPy's threads would fight the scan's for cores."""
-        if vectors.kept is not None:
-            yield slice(None), from_numpy(vectors.kept)
-            return
-        stacked = vectors.stacked.reshape(len(vectors.stacked), -1)
-        step = max(_PRODUCTS_AT_ONCE // len(self.totals), 64)
+    def _blocks(self, vectors: _Vectors, laws: int = 1) -> Iterator[tuple[slice, ndarray]]:
+        """Runs of positions and their products. With few laws, a run is short enough for one thread."""
+        stacked, kept = vectors.stacked.reshape(len(vectors.stacked), -1), vectors.kept
+        step = _SERIAL // (laws * len(self.totals))
+        if step < 256:
+            step = max(_PRODUCTS_AT_ONCE // len(self.totals), 64) if kept is None else stacked.shape[1]
         for block in (slice(at, at + step) for at in range(0, stacked.shape[1], step)):
-            yield block, from_numpy(self._products(stacked[:, block]))
+            yield block, self._products(stacked[:, block]) if kept is None else kept[:, block]
 
-    def _firsts(self, vectors: _Vectors) -> Iterator[tuple[slice, Tensor]]:
+    def _firsts(self, vectors: _Vectors) -> _Vectors:
         kept = None if vectors.kept is None else vectors.kept[:, :: vectors.stacked.shape[2]].copy()
-        return self._blocks(_Vectors(vectors.stacked[:, :, :1], kept))
+        return _Vectors(vectors.stacked[:, :, :1], kept)
 
     def score(self, vectors: _Vectors, terms: ndarray) -> None:
-        later = from_numpy(self.natural[: terms.shape[2]].reshape(-1, len(self.totals)).T.copy())
-        flat = terms.reshape(-1, later.shape[1])
-        for block, products in self._blocks(vectors):
-            torch.mm(products.T, later, out=from_numpy(flat[block]))
-        for block, products in self._firsts(vectors) if self.has_first else ():
-            terms[block, 0] = (from_numpy(self.natural[-1:]) @ products).movedim(-1, 0).numpy()
+        def scores(laws: ndarray, vectors: _Vectors, out: ndarray) -> ndarray:
+            columns = laws.reshape(-1, len(self.totals)).T.copy()
+            flat = out.reshape(-1, columns.shape[1])
+            for block, products in self._blocks(vectors, columns.shape[1]):
+                _multiply(products.T, columns, flat[block])
+            return out
+
+        scores(self.natural[: terms.shape[2]], vectors, terms)
+        if self.has_first:
+            terms[:, 0] = scores(self.natural[-1], self._firsts(vectors), np.empty(terms[:, 0, :1].shape))
 
     def zeros(self) -> ndarray:
         return np.zeros(self.natural.shape)
 
     def count(self, counts: ndarray, vectors: _Vectors, weights: ndarray) -> None:
-        def add(laws: ndarray, blocks: Iterator[tuple[slice, Tensor]], shares: ndarray) -> None:
-            flat = shares.reshape(-1, laws[..., 0].size)
-            for block, products in blocks:
-                laws += torch.mm(products, from_numpy(flat[block])).numpy().T.reshape(laws.shape)
+        def add(laws: ndarray, vectors: _Vectors, shares: ndarray) -> None:
+            rows = laws.reshape(-1, len(self.totals))
+            flat, sums = shares.reshape(-1, len(rows)), np.empty(rows.T.shape)
+            for block, products in self._blocks(vectors, len(rows)):
+                _multiply(products, flat[block], sums)
+                rows += sums.T
 
         if self.has_first:
             add(counts[-1], self._firsts(vectors), weights[:, 0, 0])
             weights[:, 0] = 0
-        add(counts[: weights.shape[2]], self._blocks(vectors), weights)
+        add(counts[: weights.shape[2]], vectors, weights)
 
     def begin(self, afresh: bool) -> None:
-        shape = self.model.log_weights.shape
+        shape, self.mixture = self.model.log_weights.shape, Frequencies(self.prior)
         pooled = np.tile(self.totals / self.totals[0], (*shape, 1))  # One observation from all the data.
         self.pseudo_counts = PRIOR_SHARE * self.prior * pooled
         if self.has_first:
@@ -208,6 +213,14 @@ class Normals:
         mean, slopes = self.coefficients[..., 0, :], _transposed(self.coefficients[..., 1:, :])
         self.model._anchor(*map(from_numpy, (mean, self.covariance, slopes, np.exp(self.mixture.law))))
         self.model.standard.load_state_dict(self.standard.state_dict())
+
+
+def _multiply(left: ndarray, right: ndarray, out: ndarray) -> None:
+    """NumPy is quicker on thin matrices, but on large ones its threads would fight the scan's for cores."""
+    if left.size * right.shape[1] <= _SERIAL:
+        np.matmul(left, right, out=out)
+    else:
+        torch.mm(from_numpy(left), from_numpy(right), out=from_numpy(out))
 
 
 def _transposed(matrices: ndarray) -> ndarray:

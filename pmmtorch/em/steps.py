@@ -99,7 +99,7 @@ class Steps:
 
     def _potentials(self, data: _Prepared, emitted: ndarray) -> scan.Potentials:
         """The scores of the clamped chain. They overwrite `emitted`."""
-        table = self.moves.scores()
+        table = self.moves.scores
         moves, start, end = table[0, :-1, :-1].copy(), table[-1, -1, :-1], table[0, :-1, -1].copy()
         if data.symbols is not None:
             previous, last = data.symbols

@@ -18,7 +18,9 @@ from pmmtorch.heads.durations import Durations
 from pmmtorch.nets import Bigram
 
 _NEVER = -1e4  # log 0, in weights that a one-hot context multiplies: 0 · -inf would be NaN.
-_LEAST_PRIOR = 1e-30  # Durations that stay finite keep the scan on its fastest kernel.
+# Moves and durations that do not underflow keep the scan on its fastest kernel.
+_LEAST_MOVE = -230.0
+_LEAST_PRIOR = 1e-30
 
 
 def previous_symbols(values: Tensor, vocab_size: int) -> Tensor:
@@ -95,13 +97,17 @@ class Moves(Frequencies):
             table = table.masked_fill(table < _NEVER / 2, -inf)
         logits = np.where(self.stays, -inf, as_array(table))
         self.take(np.where(logits > -inf, 0, logits) if afresh else logits)
+        self.scores = np.where(
+            self.stays, 0, self.law
+        )  # Durations say how long a tag stays, at no other cost.
 
-    def scores(self) -> ndarray:
-        """With durations, they say how long a tag stays, so its move to itself is free."""
-        return np.where(self.stays, 0, self.law)
+    def update(self, counts: ndarray) -> None:
+        super().update(counts)
+        self.scores = np.where(self.stays, 0, self.law)
+        np.maximum(self.scores, _LEAST_MOVE, out=self.scores, where=self.possible)
 
     def write(self) -> None:
-        table = torch.from_numpy(self.scores())
+        table = torch.from_numpy(np.where(self.stays, 0, self.law))
         if isinstance(self.head, HMM):
             self.head.transitions.weight.copy_(table[0])
             return
