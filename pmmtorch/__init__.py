@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pmmtorch.heads import word_mask as word_mask
     from pmmtorch.labels import Labels as Labels
     from pmmtorch.tagger import Tagger as Tagger
+    from pmmtorch.tagger import VectorTagger as VectorTagger
     from pmmtorch.tagger.features.estimator import FeatureCRF as FeatureCRF
     from pmmtorch.training.in_memory import train as train
 
@@ -31,7 +32,7 @@ _HOMES = {
     **dict.fromkeys(("Chain", "LatentChain", "SemiMarkovChain"), "chain"),
     "FeatureCRF": "tagger.features.estimator",
     "Labels": "labels",
-    "Tagger": "tagger",
+    **dict.fromkeys(("Tagger", "VectorTagger"), "tagger"),
     "train": "training.in_memory",
     **dict.fromkeys(("CRF", "MEMM", "HMM", "PMC", "PMM", "check_causal", "word_mask"), "heads"),
 }

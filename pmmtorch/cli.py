@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pmmtorch.commands.arguments import add_commands
+from pmmtorch.commands.arguments import add_commands, add_decoding
 from pmmtorch.extras import MissingExtra
 
 _JOBS = {
@@ -17,6 +17,8 @@ _JOBS = {
         """\
   pmmtorch train head=pmm objective=generative data=ewt_pos output_dir=runs/a
   pmmtorch train data=files data.train=a.conll data.dev=b.conll data.test=c.conll data.label_column=2
+  pmmtorch train head=pmm objective=generative data=few.conll data.unlabelled=raw.txt
+  pmmtorch train head=hmm objective=em data=signal.csv num_tags=3
   pmmtorch train --config my.yaml trainer.max_epochs=3
   pmmtorch train --multirun head=crf,pmm seed=0,1""",
     ),
@@ -36,10 +38,11 @@ _JOBS = {
 }
 _CONFIGS = """\
 config groups:
-  head       crf, causal_crf, feature_crf, memm, hmm, pmc, pmm
+  head       crf, causal_crf, feature_crf, memm, hmm, pmc, pmm;
+             hidden_crf, triplet, semi_crf, semi_hmm
   encoder    bilstm, lstm, window, pretrained, none; each head brings a default
-  objective  discriminative, generative, hybrid
-  data       a file or a folder; sample (synthetic, offline), files, hub,
+  objective  discriminative, generative, hybrid, em
+  data       a file or a folder; sample (synthetic, offline), files, vectors, text, hub,
              ewt_pos, ewt_ner, wnut17, conll2000, broad_twitter, wikigold, ncbi_disease
   trainer    default, gpu"""
 
@@ -80,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         elif arguments.command == "convert":
             _convert(arguments.model, arguments.output, arguments.known_words_only)
         elif arguments.command == "export":
-            _export(arguments.model, arguments.output, arguments.overwrite)
+            _export(arguments.model, arguments.output, arguments.overwrite, arguments.decoding)
         else:
             _run_job(arguments, [*arguments.overrides, *rest])
     except BrokenPipeError:  # The reader has had enough, as `head` does. Python would flush again at exit.
@@ -137,6 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("model", type=Path, metavar="MODEL", help="a model folder, such as runs/a/model")
     export.add_argument("output", type=Path, metavar="OUTPUT", help="a new file, such as model.onnx")
     export.add_argument("--overwrite", action="store_true", help="replace an earlier ONNX file")
+    add_decoding(export)
     return parser
 
 
@@ -162,11 +166,14 @@ def _run_job(arguments: argparse.Namespace, overrides: list[str]) -> None:
     execute(jobs, configs)
 
 
-def _export(model: Path, output: Path, overwrite: bool) -> None:
+def _export(model: Path, output: Path, overwrite: bool, decoding: str | None) -> None:
     from pmmtorch.tagger import Tagger
     from pmmtorch.tagger.export import export
 
-    export(Tagger.load(model), output, overwrite)
+    tagger = Tagger.load(model)
+    if decoding is not None:
+        tagger.decoding = decoding
+    export(tagger, output, overwrite)
     print(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB), checked in onnxruntime")
 
 

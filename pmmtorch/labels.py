@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,6 +57,12 @@ def detect_scheme(names: Iterable[str]) -> str | None:
         return None
     prefixes = {name[0] for name in marks}
     return next((scheme for scheme, roles in SCHEMES.items() if prefixes <= set(roles)), None)
+
+
+def tag_names(tag_lists: Iterable[Iterable[Any]]) -> set[str]:
+    """The tags that occur, alone or in a set of allowed tags. None, for an unknown tag, is not one."""
+    found = {frozenset(tag) if type(tag) is set else tag for tags in tag_lists for tag in tags} - {None}
+    return {name for tag in found for name in (tag if type(tag) is frozenset else [tag])}
 
 
 def find_break(tags: Sequence[str | None], scheme: str | None) -> tuple[int, str] | None:

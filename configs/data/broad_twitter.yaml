@@ -4,6 +4,7 @@ title: Broad Twitter Corpus, named entities
 label_column: 1
 convert_to: null
 lowercase: false
+unlabelled: null
 licence: CC BY 4.0
 credit: >-
   Labelled by experts and the crowd for Derczynski, Bontcheva and Roberts (COLING 2016). Splits by

@@ -4,6 +4,7 @@ title: CoNLL-2000, chunking
 label_column: 2
 convert_to: null
 lowercase: false
+unlabelled: null
 seed: ${seed}  # draws the development set, which the corpus lacks
 licence: none stated; the text is from the Wall Street Journal, so for evaluation only
 credit: >-

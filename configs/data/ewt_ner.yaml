@@ -4,6 +4,7 @@ title: English Web Treebank (Universal NER v1), named entities
 label_column: 2
 convert_to: null
 lowercase: false
+unlabelled: null
 licence: CC BY-SA 4.0 for the annotations
 credit: >-
   Labelled by the Universal NER project: Mayhew, Blevins et al. (NAACL 2024). Words from UD English-EWT.

@@ -3,6 +3,7 @@ name: ewt_pos
 title: English Web Treebank (UD 2.16), parts of speech
 label_column: upos
 lowercase: false
+unlabelled: null
 licence: CC BY-SA 4.0 for the annotations
 credit: >-
   UD English-EWT, labelled at Stanford University by Silveira, Dozat, de Marneffe, Bowman, Connor, Bauer and

@@ -11,3 +11,4 @@ scheme: auto           # IOB1, IOB2, BIOES, BILOU, BMES, or null for tags that m
 convert_to: null       # learn in this scheme; answers stay in the source's own
 lowercase: false
 seed: ${seed}          # draws the held-out sentences
+unlabelled: null       # more to learn from, without tags: a file, or rest for what train_size leaves out

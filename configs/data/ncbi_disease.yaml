@@ -4,6 +4,7 @@ title: NCBI Disease Corpus, disease names
 label_column: 1
 convert_to: null
 lowercase: false
+unlabelled: null
 licence: public domain
 credit: >-
   Labelled at NCBI by Doğan, Leaman and Lu (2014). Converted to columns by Sampo Pyysalo.

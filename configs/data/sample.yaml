@@ -8,6 +8,7 @@ data:
   seed: 0
   convert_to: null
   lowercase: false
+  unlabelled: null
 
 trainer:
   learning_rate: 5.0e-3

@@ -4,6 +4,7 @@ title: WikiGold, named entities
 label_column: 1
 convert_to: null
 lowercase: false
+unlabelled: null
 seed: ${seed}  # draws the development and test sets, which the corpus lacks
 licence: CC BY 4.0, as stated by the repository that holds this copy
 credit: >-

@@ -4,6 +4,7 @@ title: WNUT-17, emerging and rare entities
 label_column: 1
 convert_to: null
 lowercase: false
+unlabelled: null
 licence: CC BY 4.0
 credit: >-
   Labelled by crowd annotators, with expert adjudication, for Derczynski, Nichols, van Erp and Limsopatham

@@ -11,12 +11,15 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pmmtorch import schemes
 from pmmtorch.data import folders, formats, gold, sample
 from pmmtorch.data.lines import TextFile
-from pmmtorch.data.records import UNLABELLED, Column, Columns, Tagged
+from pmmtorch.data.records import UNLABELLED, Column, Columns, Tagged, as_cell, as_choice
+from pmmtorch.labels import tag_names
+from pmmtorch.text import tokenize
+from pmmtorch.vocabulary import check_sentences
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
@@ -33,20 +36,49 @@ class Corpus:
     Attributes:
         scheme: the source's own, which "dev" and "test" keep. "train" is in the scheme that the model learns.
         columns: what a model remembers of its source: the columns, and any "lowercase" and "answer_scheme".
+        unlabelled: more sentences to learn from, without tags. `add_unlabelled` fills it.
+        rest: whether the training sentences that `train_size` leaves out are such sentences too.
     """
 
     title: str
-    splits: dict[str, Dataset]
+    splits: dict[str, Any]
     scheme: str | None
     columns: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     credit: str = ""
     synthetic: bool = False
+    unlabelled: list[Any] = field(default_factory=list)
+    rest: bool = False
 
-    def lists(self, split: str) -> tuple[list[list[str]], list[list[Any]]]:
-        """A split's sentences and tag lists, with None for an unlabelled word."""
+    units: ClassVar[tuple[str, str]] = ("sentences", "words")
+    reads_vectors: ClassVar[bool] = False
+
+    def lists(self, split: str) -> tuple[list[Any], list[list[Any]]]:
+        """A split's sentences and tag lists. An unlabelled word has None, or a frozenset of allowed tags."""
         rows = self.splits[split][:]
-        return rows["tokens"], [_swap(tags, UNLABELLED, None) for tags in rows["tags"]]
+        meant = {tag: as_choice(tag) for tag in set().union(*rows["tags"])} | {UNLABELLED: None}
+        return rows["tokens"], [[meant[tag] for tag in tags] for tags in rows["tags"]]
+
+    def add_unlabelled(self, source: Any) -> None:
+        """Add sentences without tags: a list of them, or a file of raw text or in any format for tags.
+
+        "rest" stands for the training sentences that `train_size` leaves out.
+        """
+        if isinstance(source, str) and source == "rest":
+            self.rest = True
+        else:
+            self.unlabelled = self.unlabelled + self._read_unlabelled(source)
+
+    def _read_unlabelled(self, source: Any) -> list[Any]:
+        if _is_path(source):
+            sentences, tag_lists = self.lists("train")
+            known = frozenset(word.lower() for words in sentences for word in words)
+            columns = Columns(remembered=self.columns)
+            source = formats.untagged(
+                source, columns, tag_names(tag_lists), lambda text: tokenize(text, known)
+            )
+        check_sentences(source := list(source))
+        return _cased([list(words) for words in source if len(words)], self.columns.get("lowercase", False))
 
     def describe(self) -> dict[str, Any]:
         """The corpus without its text, as JSON."""
@@ -54,6 +86,7 @@ class Corpus:
             "title": self.title,
             "synthetic": self.synthetic,
             "scheme": self.scheme,
+            "units": list(self.units),
             "sentences": {split: len(self.splits[split]) for split in SPLITS},
             "words": {split: sum(map(len, self.lists(split)[0])) for split in SPLITS},
             "notes": self.notes,
@@ -90,7 +123,7 @@ def read(
     for note in gold.check_gold(file, scheme):
         log.warning(note)
     target = gold.model_scheme(file.tag_names(), scheme, convert_to)
-    return as_dataset(_cased(file.tokens, lowercase), _converted(file.tags, target, scheme))
+    return as_dataset(_cased(file.tokens, lowercase), _converted(file.with_choices(), target, scheme))
 
 
 def read_text(path: str | Path) -> list[list[str]]:
@@ -133,10 +166,29 @@ def load_files(
     # Shared tasks publish their test sets without tags.
     files = {"train": first} | {split: file for split, file in others.items() if file.tag_names()}
     notes = [note for file in files.values() for note in gold.check_gold(file, scheme)]
-    splits = {split: as_dataset(file.tokens, file.tags) for split, file in files.items()}
+    splits = {split: as_dataset(file.tokens, file.with_choices()) for split, file in files.items()}
     notes += hold_out(splits, Path(first.name), seed)
     corpus = Corpus(title, {split: splits[split] for split in SPLITS}, scheme, first.columns, notes)
     return _finish(corpus, convert_to, lowercase)
+
+
+def load_text(
+    train: str | Path,
+    dev: str | Path | None = None,
+    test: str | Path | None = None,
+    word_column: Column = None,
+    seed: int = 0,
+    lowercase: bool = False,
+) -> Corpus:
+    """A corpus without tags, for unsupervised training: raw text with a sentence a line, or columns."""
+    splits = {}
+    for split, path in zip(SPLITS, (train, dev, test), strict=True):
+        if path is not None:
+            sentences = formats.untagged(path, Columns(word_column=word_column), (), tokenize)
+            splits[split] = as_dataset(sentences, [[None] * len(words) for words in sentences])
+    notes = hold_out(splits, Path(train), seed)
+    corpus = Corpus(Path(train).name, {split: splits[split] for split in SPLITS}, None, notes=notes)
+    return _finish(corpus, None, lowercase)
 
 
 def load_named(
@@ -195,6 +247,7 @@ def hold_out(splits: dict[str, Dataset], source: Path, seed: int) -> list[str]:
     if not missing:
         return []
     labelled = [index for index, tags in enumerate(whole[:]["tags"]) if set(tags) != {UNLABELLED}]
+    labelled = labelled or list(range(len(whole)))
     count, share = len(labelled), max(len(labelled) // 10, 1)
     if count <= len(missing):
         raise ValueError(
@@ -213,7 +266,7 @@ def as_dataset(tokens: list[list[str]], tags: Sequence[list[Any]]) -> Dataset:
     from datasets import Dataset
 
     strings = pyarrow.list_(pyarrow.string())
-    columns = {"tokens": tokens, "tags": [_swap(row, None, UNLABELLED) for row in tags]}
+    columns = {"tokens": tokens, "tags": [list(map(as_cell, row)) for row in tags]}
     return Dataset(pyarrow.table({key: pyarrow.array(rows, strings) for key, rows in columns.items()}))
 
 
@@ -247,8 +300,12 @@ def _parse(source: Any, columns: Columns, name: str = "the dataset") -> Tagged:
 def _finish(corpus: Corpus, convert_to: str | None, lowercase: bool) -> Corpus:
     """Note the tags that training lacks, and put the splits as the model is to learn them."""
     lists = {split: corpus.lists(split) for split in SPLITS}
-    known = set().union(*lists["train"][1]) - {None}
+    known = tag_names(lists["train"][1])
     for split in ("dev", "test"):
+        if _has_choices(lists[split][1]):  # A word with a choice of tags is not scored.
+            rows = [[None if isinstance(tag, frozenset) else tag for tag in row] for row in lists[split][1]]
+            lists[split] = lists[split][0], rows
+            corpus.splits[split] = as_dataset(*lists[split])
         corpus.notes += gold.unseen_tags(known, lists[split][1], f"the {split} set")
     target = gold.model_scheme(known, corpus.scheme, convert_to)
     if target != corpus.scheme:
@@ -266,6 +323,10 @@ def _finish(corpus: Corpus, convert_to: str | None, lowercase: bool) -> Corpus:
 
 
 def _converted(tag_lists: list[list[Any]], target: str | None, source: str | None) -> list[list[Any]]:
+    if target != source and _has_choices(tag_lists):
+        raise ValueError(
+            f"sets of allowed tags cannot be converted from {source}: write the file in {target}"
+        )
     return tag_lists if target == source else [schemes.convert(tags, target, source) for tags in tag_lists]
 
 
@@ -275,5 +336,5 @@ def _cased(sentences: list[list[str]], lowercase: bool) -> list[list[str]]:
     return [[word.lower() for word in words] for words in sentences] if lowercase else sentences
 
 
-def _swap(tags: list[Any], old: str | None, new: str | None) -> list[Any]:
-    return [new if tag == old else tag for tag in tags] if old in tags else tags
+def _has_choices(tag_lists: list[list[Any]]) -> bool:
+    return any(isinstance(tag, frozenset) for tag in set().union(*tag_lists))

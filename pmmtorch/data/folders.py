@@ -15,16 +15,31 @@ _NOT_DATA = re.compile(
 )
 
 
-def find_splits(folder: Path) -> dict[str, Path]:
+def data_files(folder: Path, subfolders: bool = False) -> list[Path]:
+    """What a folder holds, in order, but for hidden files, notes, scripts and the like."""
+    paths = (path for path in folder.iterdir() if path.is_file() or (subfolders and path.is_dir()))
+    return sorted(path for path in paths if not _NOT_DATA.fullmatch(path.name))
+
+
+def has_splits(folder: Path) -> bool:
+    """Whether something in a folder is named as a training split."""
+    return any(_is_named(path, "train") for path in data_files(folder, subfolders=True))
+
+
+def _is_named(path: Path, split: str) -> bool:
+    return bool(re.search(f"(?<![a-z])({SPLIT_NAMES[split]})(?![a-z])", path.name.lower()))
+
+
+def find_splits(folder: Path, subfolders: bool = False) -> dict[str, Path]:
     """The file of each split that is there. A folder's only file is for training, whatever its name."""
-    files = sorted(path for path in folder.iterdir() if path.is_file() and not _NOT_DATA.fullmatch(path.name))
+    files = data_files(folder, subfolders)
     # A treebank ships each split's raw text beside its CoNLL-U.
     files = [path for path in files if suffix_of(path) == ".conllu"] or files
     if len(files) == 1:
         return {"train": files[0]}
     splits: dict[str, Path] = {}
-    for split, names in SPLIT_NAMES.items():
-        found = [path for path in files if re.search(f"(?<![a-z])({names})(?![a-z])", path.name.lower())]
+    for split in SPLIT_NAMES:
+        found = [path for path in files if _is_named(path, split)]
         if len(found) > 1 or not set(found).isdisjoint(splits.values()):
             raise ValueError(
                 f"{folder}: cannot tell the {split} file among {', '.join(path.name for path in found)}; "

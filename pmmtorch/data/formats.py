@@ -64,12 +64,37 @@ def guess(file: TextFile, columns: Columns, labels: Collection[str]) -> str:
     return "columns" if count >= 0.9 * len(rows) and has_tags else "text"
 
 
+def is_untagged(path: str | Path) -> bool:
+    """Whether this is a file of raw text, or of one word a line."""
+    if not Path(path).expanduser().is_file():
+        return False
+    kind = guess(file := TextFile(path), Columns(), ())
+    return kind == "text" or (kind == "columns" and Dialect(file, Columns()).width < 2)
+
+
 def _are_tags(values: tuple[str, ...], labels: Collection[str]) -> bool:
     distinct = set(values)
     if all(SPAN_TAG.fullmatch(value) or value in labels or value == UNLABELLED for value in distinct):
         return any(value == UNLABELLED or value[0].isalnum() for value in distinct)
     capitals = [value for value in distinct if value.isupper()]
     return len(values) >= 10 and len(capitals) > 2 and all(value == value.upper() for value in distinct)
+
+
+def untagged(
+    path: str | Path, columns: Columns, labels: Collection[str], tokenize: objects.Tokenizer
+) -> list[list[str]]:
+    """The words of a file in any format, or of raw text with a sentence a line. Tags are not read."""
+    file = TextFile(path)
+    kind = guess(file, columns, labels)
+    if kind == "columns":
+        found = column_files.sentences(Dialect(file, columns))
+    elif kind == "jsonl":
+        found = objects.sentences(file.name, *objects.records(file), columns, tokenize)
+    else:
+        found = text_sentences(file, tokenize)
+    if not (sentences := [sentence.words for sentence in found if sentence.words]):
+        raise ValueError(f"{file.name} holds no sentences")
+    return sentences
 
 
 def split_at_spaces(text: str) -> list[Token]:

@@ -60,8 +60,25 @@ def check_gold(file: Tagged, scheme: str | None) -> list[str]:
                 schemes.convert(tags, scheme) if scheme == "IOB1" else repaired,
                 count + opened,
             )
+    if file.choices:
+        _check_choices(file, rules)
     note = f"Gold spans in {Path(file.name).name} that open with I-, read as conlleval does: {count:,}."
     return [note] if count else []
+
+
+def _check_choices(file: Tagged, scheme: str) -> None:
+    import numpy as np
+
+    from pmmtorch.data.legality import find_dead_end
+
+    names = labels.Labels(sorted(file.tag_names()))
+    legal, rows = names.legal_moves(), file.with_choices()
+    for number in file.choices if legal else ():
+        sets = [{tag} if isinstance(tag, str) else tag or names for tag in rows[number]]
+        allowed = np.array([[name in chosen for name in names] for chosen in sets])
+        if (at := find_dead_end(allowed, np.array(legal))) is not None:
+            place = file.place(number, min(at, len(sets) - 1))
+            raise ValueError(f"{place}: no sequence that is legal in {scheme} keeps to the allowed tags")
 
 
 def model_scheme(names: Collection[str], scheme: str | None, convert_to: str | None) -> str | None:

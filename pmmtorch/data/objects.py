@@ -7,7 +7,7 @@ from typing import Any
 from pmmtorch import text as raw_text
 from pmmtorch.data import offsets
 from pmmtorch.data.lines import TextFile
-from pmmtorch.data.records import UNLABELLED, Columns, Sentence, Tagged, Tags, check_text, check_words
+from pmmtorch.data.records import UNLABELLED, Columns, Sentence, Tagged, check_text, check_words
 
 WORD_KEYS = ("tokens", "words")
 TAG_KEYS = ("tags", "labels", "label")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from pmmtorch.labels import tag_names
 from pmmtorch.vocabulary import MAX_WORD_LENGTH
 
 MAX_SENTENCE_LENGTH = 20_000
@@ -54,7 +55,11 @@ class Sentence:
 
 @dataclass
 class Tagged:
-    """The words and tags of one file or dataset as written, None for `_`, and where each came from."""
+    """The words and tags of one file or dataset as written, None for `_`, and where each came from.
+
+    Attributes:
+        choices: the sets of allowed tags, by sentence and word. `tags` has None in their place.
+    """
 
     name: str
     tokens: list[list[str]]
@@ -62,6 +67,7 @@ class Tagged:
     lines: list[list[int]]
     columns: dict[str, Any]
     unit: str = "line"
+    choices: dict[int, dict[int, frozenset[str]]] = field(default_factory=dict)
 
     @classmethod
     def gather(cls, name: str, sentences: Iterable[Sentence], columns: dict[str, Any], unit: str) -> Self:
@@ -73,14 +79,47 @@ class Tagged:
                 tagged.lines.append(sentence.lines)
         if not tagged.tokens:
             raise ValueError(f"{name} holds no sentences")
+        tagged.set_choices_aside()
         return tagged
+
+    def set_choices_aside(self) -> None:
+        """Move each set of allowed tags, as `{A|B}` or a frozenset, from `tags` to `choices`."""
+        meant = {tag: as_choice(tag) for tag in set().union(*self.tags)}
+        special = {tag for tag, meaning in meant.items() if meaning != tag or isinstance(tag, frozenset)}
+        for number, tags in enumerate(self.tags if special else ()):
+            for at in [at for at, tag in enumerate(tags) if tag in special]:
+                if isinstance(meaning := meant[tags[at]], frozenset):
+                    if not meaning or any(name in (None, "", UNLABELLED) for name in meaning):
+                        raise ValueError(f"{self.place(number, at)}: a set of tags has an empty name")
+                    self.choices.setdefault(number, {})[at], meaning = meaning, None
+                tags[at] = meaning
+
+    def with_choices(self) -> list[list[Any]]:
+        """The tags, with the sets of allowed tags in their places."""
+        rows: list[list[Any]] = list(self.tags)
+        for number, choices in self.choices.items():
+            rows[number] = [choices.get(at, tag) for at, tag in enumerate(rows[number])]
+        return rows
 
     def place(self, sentence: int, word: int = 0) -> str:
         return f"{self.name}, {self.unit} {self.lines[sentence][word]}"
 
     def tag_names(self) -> set[str]:
-        names: set[Any] = set().union(*self.tags)
-        return names - {None}
+        return tag_names([set().union(*self.tags), *(row.values() for row in self.choices.values())])
+
+
+def as_choice(tag: Any) -> Any:
+    """`{A|B}` as a frozenset, but a set of one as its tag. Anything else stays as it is."""
+    if isinstance(tag, str) and len(tag) > 2 and tag[0] + tag[-1] == "{}":
+        tag = frozenset(name.strip() for name in tag[1:-1].split("|"))
+    return next(iter(tag)) if isinstance(tag, frozenset) and len(tag) == 1 else tag
+
+
+def as_cell(tag: Any) -> str:
+    """A tag, a set of allowed tags or None, as a file spells it."""
+    if isinstance(tag, set | frozenset):
+        return "{" + "|".join(sorted(tag)) + "}"
+    return UNLABELLED if tag is None else tag
 
 
 def check_length(length: int) -> None:

@@ -106,7 +106,7 @@ def gold_for(
     tagger: Tagger, path: str | Path, columns: Columns, scheme: str | None
 ) -> tuple[Tagged, str | None]:
     """A gold file, read as for training, and its scheme, in which the tagger is to be scored."""
-    truth = formats.parse(path, replace(columns, remembered=tagger.metadata))
+    truth = tagger.read_gold(path, columns)
     own = tagger.metadata.get("answer_scheme") or tagger.labels.scheme
     if scheme == "auto":
         only_outside = truth.tag_names() == {"O"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from pmmtorch.nets.layers import RowTable, State, dropout, embedding, take
 from pmmtorch.nets.recurrent import Recurrent
+from pmmtorch.nets.scaling import Standardiser
 from pmmtorch.vocabulary import Vocabulary
 
 
@@ -39,8 +41,22 @@ class WordVectors(nn.Module):
         return torch.cat([self.words(words), self.affixes(affixes).sum(1), spelling], 1)
 
 
+class StepVectors(nn.Module):
+    """Observed vectors `[U,size]`, in any units, to vectors `[U,output_size]`."""
+
+    def __init__(self, size: int, output_size: int) -> None:
+        super().__init__()
+        self.output_size, self.standard = output_size, Standardiser(size)
+        self.layer = nn.Linear(size, output_size)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return F.gelu(self.layer(self.standard(rows).to(self.layer.weight.dtype)))
+
+
 class Encoder(nn.Module):
     """Turns words into features in two stages: `embed` for each word type, then `forward` in context.
+
+    With a number in place of the vocabulary, it reads vectors of that size.
 
     Attributes:
         look_back, look_ahead: how many words before and after its own a feature can depend on; may be `inf`.
@@ -53,8 +69,15 @@ class Encoder(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary, embedding_size: int, dropout: float, word_dropout: float):
         super().__init__()
-        self.vocabulary, self.dropout, self._rows = vocabulary, dropout, RowTable(vocabulary)
-        self.embed = WordVectors(vocabulary, embedding_size, word_dropout)
+        self.vocabulary, self.dropout = vocabulary, dropout
+        self.embed: Any
+        if isinstance(vocabulary, int):
+            self.embed = StepVectors(vocabulary, embedding_size)
+        else:
+            self._rows, self.embed = (
+                RowTable(vocabulary),
+                WordVectors(vocabulary, embedding_size, word_dropout),
+            )
 
     def describe(self, words: Sequence[str]) -> Tensor:
         """One row of ids for each word, `[U,F]`, as `embed` takes them."""

@@ -103,7 +103,9 @@ class WordModel(BuiltInModel):
         context_words: int = 1000,
         spelling_prior: float = 500.0,
     ) -> WordModel:
-        """Collect the vocabulary and its counts. A word without a tag (`None`) counts equally for every tag.
+        """Collect the vocabulary and its counts.
+
+        A word without a tag (`None` or a set) is not counted; if none has one, each counts equally for all.
 
         Args:
             frequent_words: at most how many words are a class of their own.
@@ -115,6 +117,7 @@ class WordModel(BuiltInModel):
         check_sentences(sentences, tag_lists)
         model = cls(Lexicon.fit(sentences, frequent_words, suffixes), context_words, spelling_prior)
         tag_lists = tag_lists or [[None] * len(sentence) for sentence in sentences]
+        tag_lists = [[None if isinstance(tag, set | frozenset) else tag for tag in row] for row in tag_lists]
         pairs = [zip(*pair, strict=True) for pair in zip(sentences, tag_lists, strict=True)]
         model.tagged_words = dict(count_passages(pairs, passages))
         return model
@@ -190,7 +193,8 @@ class WordModel(BuiltInModel):
         lexicon, size = self.lexicon, len(labels)
         rows = self.describe([word for word, _ in self.tagged_words])
         tags = torch.tensor(labels.to_ids(tag if tag is None else str(tag) for _, tag in self.tagged_words))
-        shares = torch.where(tags[:, None] < 0, 1 / size, tags[:, None] == torch.arange(size))
+        is_blind = bool((tags < 0).all())
+        shares = torch.where(tags[:, None] < 0, is_blind / size, tags[:, None] == torch.arange(size))
         amounts = shares * torch.tensor(list(self.tagged_words.values()))[:, None]
 
         places = rows[:, Column.WORD] * NUM_CASES + rows[:, Column.CASE]
@@ -204,7 +208,7 @@ class WordModel(BuiltInModel):
         logits = (class_tokens + 0.02).log()
         base = self.classes.base.weight
         base.copy_((logits - logits.amax(0) + 5).repeat_interleave(self.num_latent, 1))
-        if self.num_latent > 1:  # A tag's states must start with different laws, to learn different ones.
+        if self.num_latent > 1 or is_blind:  # States must start with different laws, to learn different ones.
             base += 0.5 * torch.randn_like(base)
 
         words, types = words[lexicon.num_frequent :], types[lexicon.num_frequent :]

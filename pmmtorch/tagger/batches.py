@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence, Sized
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from pmmtorch.labels import UNKNOWN, Labels
 from pmmtorch.vocabulary import Sentences, check_sentences, check_word
+
+TagLists = Sequence[Sequence[Any]] | None
 
 
 class Batch(NamedTuple):
@@ -20,9 +22,10 @@ class Batch(NamedTuple):
     types: Tensor  # [B,T], into rows
     mask: Tensor  # [B,T]
     tags: Tensor  # [B,T], -100 where unknown or masked
+    allowed: Tensor | None = None  # [B,T,K], in a corpus with sets of allowed tags
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Batch:
-        return Batch(*(tensor.to(device, non_blocking=non_blocking) for tensor in self))
+        return Batch(*(x if x is None else x.to(device, non_blocking=non_blocking) for x in self))  # type: ignore[arg-type]
 
 
 class EncodedCorpus:
@@ -31,26 +34,42 @@ class EncodedCorpus:
     def __init__(
         self,
         sentences: Sentences,
-        tag_lists: Sequence[Sequence[str | None]] | None,
+        tag_lists: TagLists,
         describe: Callable[[Sequence[str]], Tensor],
         labels: Labels,
     ) -> None:
         sentences = list(sentences)
         check_sentences(sentences, tag_lists)
-        self.lengths = [len(sentence) for sentence in sentences]
-        self._lengths = np.array(self.lengths, dtype=np.int64)
-        self._starts = self._lengths.cumsum() - self._lengths
         types = {"": 0}  # Padding points to the first type.
         try:
             words = [types.setdefault(word, len(types)) for sentence in sentences for word in sentence]
         except TypeError:
             check_word(next(word for sentence in sentences for word in sentence if not isinstance(word, str)))
             raise
-        self._rows = describe(list(types))
-        self._words = np.array([*words, 0], dtype=np.int64)
-        self._tags = np.full(len(self._words), UNKNOWN)
-        if tag_lists is not None:
-            self._tags[:-1] = [labels.ids.get(tag, UNKNOWN) for tags in tag_lists for tag in tags]  # type: ignore[arg-type]
+        self._hold(sentences, describe(list(types)), np.array([*words, 0], dtype=np.int64), tag_lists, labels)
+
+    def _hold(
+        self, sentences: Sequence[Sized], rows: Tensor, words: np.ndarray, tag_lists: TagLists, labels: Labels
+    ) -> None:
+        """`words` points into `rows` for each position, and last for padding."""
+        self.lengths = [len(sentence) for sentence in sentences]
+        self._lengths = np.array(self.lengths, dtype=np.int64)
+        self._starts = self._lengths.cumsum() - self._lengths
+        self._rows, self._words = rows, words
+        self._tags, self._allowed = np.full(len(words), UNKNOWN), None
+        if tag_lists is None:
+            return
+        tags = [frozenset(tag) if type(tag) is set else tag for row in tag_lists for tag in row]
+        self._tags[:-1] = [labels.ids.get(tag, UNKNOWN) for tag in tags]
+        if choices := [at for at, tag in enumerate(tags) if type(tag) is frozenset]:
+            self._allowed = np.ones((len(words), len(labels)), dtype=bool)
+            self._allowed[choices] = False
+            for at in choices:
+                if not tags[at]:
+                    raise ValueError(
+                        f"sentence {self._starts.searchsorted(at, 'right') - 1} has an empty set of tags"
+                    )
+                self._allowed[at, labels.to_ids(tags[at])] = True
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -67,9 +86,17 @@ class EncodedCorpus:
         rows, types = self._rows[torch.from_numpy(present)], np.empty(len(self._rows), np.int64)
         types[present] = np.arange(len(present))
         return [
-            Batch(rows, *map(torch.from_numpy, (types[ids], at >= 0, self._tags[at])))
+            Batch(rows, *map(torch.from_numpy, (types[ids], at >= 0, *self._gold(at))))
             for ids, at in zip(words, places, strict=True)
         ]
+
+    def _gold(self, at: np.ndarray | slice) -> list[np.ndarray]:
+        return [self._tags[at]] if self._allowed is None else [self._tags[at], self._allowed[at]]
+
+    def unpadded(self) -> list[Any]:
+        """The rows, the tags and the allowed tags or None, each as a list with a tensor for each sentence."""
+        flat = self._rows[torch.from_numpy(self._words[:-1])], *map(torch.from_numpy, self._gold(slice(-1)))
+        return [*(list(part.split(self.lengths)) for part in flat), None][:3]
 
     def _places(self, chosen: np.ndarray) -> np.ndarray:
         """Where each position `[B,T]` is in the flat arrays; -1 for padding."""
@@ -86,3 +113,23 @@ class EncodedCorpus:
             group.append(index)
         if group:
             yield group
+
+
+class EncodedVectors(EncodedCorpus):
+    """Checked sequences `[T,size]`. Each position has a row of its own, and padding repeats the first."""
+
+    def __init__(
+        self, sequences: Sequence[np.ndarray], tag_lists: TagLists, size: int, labels: Labels
+    ) -> None:
+        rows = torch.from_numpy(np.concatenate([*sequences, np.zeros((1, size))]))
+        self._hold(sequences, rows, np.append(np.arange(len(rows) - 1), 0), tag_lists, labels)
+
+    def batches(self, groups: Sequence[Sequence[int]]) -> list[Batch]:
+        """One batch for each group of sequence numbers."""
+        return [self._batch(self._places(np.asarray(group, dtype=np.int64))) for group in groups]
+
+    def _batch(self, at: np.ndarray) -> Batch:
+        rows = self._rows[torch.from_numpy(self._words[at.ravel()])]
+        return Batch(
+            rows, torch.arange(at.size).view(at.shape), *map(torch.from_numpy, (at >= 0, *self._gold(at)))
+        )

@@ -9,6 +9,7 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from pmmtorch.data.legality import find_dead_end
 from pmmtorch.labels import Labels
 
 Choice = str | Collection[str] | None
@@ -54,13 +55,9 @@ def _table(choices: Forced, length: int, labels: Labels) -> ndarray:
 
 
 def _check_scheme(table: ndarray, legal: ndarray, labels: Labels) -> None:
-    following = legal[-1]
-    for position, allowed in enumerate(table):
-        following = legal[:-1][following[:-1] & allowed].any(0)
-        if not following.any():
-            raise ValueError(f"no sequence that is legal in {labels.scheme} meets them at word {position}")
-    if not following[-1]:
-        raise ValueError(f"no sequence that is legal in {labels.scheme} ends with them")
+    if (position := find_dead_end(table, legal)) is not None:
+        problem = f"meets them at word {position}" if position < len(table) else "ends with them"
+        raise ValueError(f"no sequence that is legal in {labels.scheme} {problem}")
 
 
 def pad_tables(tables: Sequence[ndarray]) -> Tensor:

@@ -12,7 +12,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from pmmtorch.nets.layers import State
-from pmmtorch.nets.words import PreparedWords, WordTerms
+from pmmtorch.nets.words import PreparedWords, WordModel, WordTerms
 
 if TYPE_CHECKING:
     from pmmtorch.tagger.tagger import Tagger
@@ -53,7 +53,8 @@ class Reader:
     def __init__(self, tagger: Tagger) -> None:
         self.head, self.encoder, self.device = tagger.head, tagger.encoder, tagger.device
         self.delay = tagger.look_ahead
-        self.word_model: Any = getattr(tagger.head, "observation_model", None)
+        law = getattr(tagger.head, "observation_model", None)
+        self.word_model: Any = law if isinstance(law, WordModel) else None
         self.tables = () if self.word_model is None else self.word_model.classes.tables()
         legal, size = self.head.legal(next(tagger.parameters())), self.head.num_states + 1
         self.penalties = np.zeros((size, size)) if legal is None else np.where(legal.cpu(), 0, -np.inf)

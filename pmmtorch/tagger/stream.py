@@ -16,7 +16,6 @@ from pmmtorch.schemes import Speller
 from pmmtorch.tagger.latent_online import LatentDecoder, LatentFilter
 from pmmtorch.tagger.online import Decoder, Filter
 from pmmtorch.tagger.reader import Place
-from pmmtorch.vocabulary import check_word
 
 if TYPE_CHECKING:
     from pmmtorch.tagger.generation import Forecast
@@ -122,7 +121,7 @@ def push_all(streams: Sequence[Stream], words: Sequence[str]) -> list[Step]:
         raise ValueError("a stream is listed twice; it can take only one word at a time")
     for stream, word in zip(streams, words, strict=True):
         stream._check_open()
-        check_word(word)
+        stream.tagger.check_step(word)
         if stream.tagger is not streams[0].tagger:
             raise ValueError("streams that advance together must come from one tagger")
     if not streams:

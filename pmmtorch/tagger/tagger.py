@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -17,25 +17,28 @@ from torch import Tensor, nn
 from pmmtorch.chain import Chain
 from pmmtorch.heads import Head
 from pmmtorch.heads.helpers import evaluating
-from pmmtorch.labels import Labels
+from pmmtorch.labels import UNKNOWN, Labels
 from pmmtorch.nets import Encoder, WordModel
 from pmmtorch.nets.layers import State
 from pmmtorch.nets.transformer import PretrainedEncoder
 from pmmtorch.schemes import convert as respell
 from pmmtorch.tagger import folder as model_folder
-from pmmtorch.tagger import parts, scorer
+from pmmtorch.tagger import scorer
 from pmmtorch.tagger.batches import Batch, EncodedCorpus
-from pmmtorch.tagger.decoding import best_tags
+from pmmtorch.tagger.decoding import Decoding, best_tags
 from pmmtorch.tagger.forcing import Forced, allowed_tags, pad_tables
 from pmmtorch.tagger.generation import Forecast, Sample, Writer
 from pmmtorch.tagger.reader import Reader
 from pmmtorch.tagger.stream import Stream
 from pmmtorch.text import Token, tokenize
-from pmmtorch.vocabulary import Lexicon, Sentences, check_sentences, lowercased
+from pmmtorch.vocabulary import Sentences, check_sentences, check_word, lowercased
+
+if TYPE_CHECKING:
+    from pmmtorch.data.records import Columns, Tagged
 
 T = TypeVar("T")
-TagLists = Sequence[Sequence[str | None]]
-Texts = Sequence[Sequence[str] | str]
+TagLists = Sequence[Sequence[Any]]
+Texts = Sequence[Any]  # Each a list of words or a raw string; for a `VectorTagger`, an array.
 
 
 def _known_words(tagger: Tagger) -> frozenset[str]:
@@ -54,7 +57,11 @@ class Tagger(nn.Module):
         config: the head's and the encoder's options, with every default filled in.
         metadata: any JSON to be saved with the model, such as the columns that it was trained on.
         decoding: how `predict` chooses tags under latent states: "marginals", "search" or "joint".
+        reads_vectors: true for a `VectorTagger`, which `load` returns for a model of vectors.
     """
+
+    reads_vectors = False
+    decoding = Decoding()
 
     def __init__(
         self, head: Head, encoder: Encoder | None, config: dict[str, Any], metadata: Mapping | None = None
@@ -62,60 +69,33 @@ class Tagger(nn.Module):
         super().__init__()
         self.head, self.encoder = head, encoder
         self.config, self.metadata = config, dict(metadata or {})
-        self.decoding = config["head"].get("source", config["head"]).get("decoding")
         self._memory: dict[Callable, Any] = {}
 
     @classmethod
     def build(
         cls,
-        sentences: Sentences,
-        tag_lists: TagLists,
+        sentences: Sequence[Any],
+        tag_lists: TagLists | None,
         head: Mapping | str = "crf",
         encoder: Mapping | str | None = None,
         scheme: str | None = "auto",
         metadata: Mapping | None = None,
-        labels: Sequence[str] | None = None,
+        labels: int | Sequence[str] | None = None,
     ) -> Tagger:
         """An untrained tagger with the vocabulary and the labels of a corpus.
 
         Args:
+            tag_lists: for each word a tag, a set of allowed tags, or None where it is unknown.
             head: "crf", "memm", "hmm", "pmc" or "pmm", or `{"name": ..., **options}`.
             encoder: "window", "lstm" or "bilstm", likewise. With None, a CRF gets a BiLSTM, a MEMM a causal
                 LSTM, and the other heads are generative, on a `WordModel` (options under `word_model`).
                 "pretrained" is a Hugging Face model; with `word_model`, a causal one feeds a generative head.
-            labels: the tag names in id order; by default the corpus's, sorted.
+            labels: the tag names in id order, or a count; by default the corpus's, sorted.
         """
-        sentences, tag_lists = list(sentences), list(tag_lists)
-        check_sentences(sentences, tag_lists)
-        names = sorted({tag for tags in tag_lists for tag in tags if tag is not None})
-        if not names:
-            raise ValueError("cannot build a tagger: no word of the corpus has a tag")
-        if not isinstance(names[0], str):
-            raise ValueError(f"tags must be strings, got {names[0]!r}")
-        labels = Labels(labels or names, scheme)
-        labels.to_ids(names)  # Refuses a tag that the given labels lack.
-        chosen = {"name": head} if isinstance(head, str) else head
-        if chosen.get("name") == parts.FEATURE_CRF:
-            from pmmtorch.tagger.features.model import FeatureTagger
+        from pmmtorch.tagger import building
 
-            return FeatureTagger.untrained(sentences, labels, chosen, encoder, metadata)
-        head_options, encoder_options = parts.resolve(head, encoder)
-        source: Any
-        if encoder_options is None:
-            source = WordModel.fit(sentences, tag_lists, **head_options["word_model"])
-        else:
-            source = parts.new_encoder(encoder_options, sentences)
-        config = {"head": head_options, "encoder": encoder_options}
-        if encoder_options is not None and "word_model" in head_options:
-            from pmmtorch.tagger.informed import InformedTagger
-
-            words = WordModel.fit(sentences, tag_lists, **head_options["word_model"])
-            return InformedTagger(words, source, labels, config, metadata)
-        return cls(
-            parts.make_head(head_options, labels, source),
-            None if encoder_options is None else source,
-            config,
-            metadata,
+        return building.build(
+            sentences, tag_lists, head, encoder, scheme, metadata, labels, cls.reads_vectors
         )
 
     @property
@@ -192,7 +172,26 @@ class Tagger(nn.Module):
     def loss(self, batch: Batch, generative_weight: float = 0.0, reduction: str = "token_mean") -> Tensor:
         """`-log q(tags | words) - generative_weight * log q(words)`; in training mode, with `leave_out`."""
         self.check_objective(generative_weight)
-        return self(batch, leave_out=self.training).loss(batch.tags, reduction, generative_weight)
+        chain = self(batch, leave_out=self.training)
+        if batch.allowed is None:
+            return chain.loss(batch.tags, reduction, generative_weight)
+        # With a weight of 1, a loss is minus the log of the mass that agrees with the tags.
+        loss = chain.restrict(batch.allowed).loss(batch.tags, reduction, 1.0)
+        if generative_weight == 1:
+            return loss
+        return loss - (1 - generative_weight) * chain.loss(
+            torch.full_like(batch.tags, UNKNOWN), reduction, 1.0
+        )
+
+    def check_step(self, step: Any) -> None:
+        """Refuse what a stream cannot take as its next word."""
+        check_word(step)
+
+    def read_gold(self, path: str | Path, columns: Columns) -> Tagged:
+        """A tagged file, read as the training file was unless `columns` says otherwise."""
+        from pmmtorch.data import formats
+
+        return formats.parse(path, dataclasses.replace(columns, remembered=self.metadata))
 
     def tokenize(self, text: str) -> list[Token]:
         """The words of a raw string, with their offsets, split as the training vocabulary suggests."""
@@ -251,7 +250,8 @@ class Tagger(nn.Module):
 
         Args:
             max_delay: at most how many later words a tag may wait for, the model's look-ahead included. With
-                None the committed tags are exactly those of `predict`; otherwise they are a legal sequence.
+                None the committed tags are the best path's, as from `predict` (under latent states, with
+                the decoding "joint"); otherwise they are a legal sequence.
             lag: how many earlier words each step also smooths.
         """
         return Stream(self, max_delay, lag)
@@ -318,7 +318,10 @@ class Tagger(nn.Module):
     def reading(self) -> Iterator[Reader]:
         """The networks as streams use them."""
         with evaluating(self) if self.training else nullcontext(), torch.inference_mode():
-            yield self._remembered(Reader)
+            yield self._reader()
+
+    def _reader(self) -> Reader:
+        return self._remembered(Reader)
 
     def _remembered(self, kind: Callable[[Tagger], T]) -> T:
         """A helper that holds values computed from the weights. Whatever may change those forgets it."""
@@ -356,10 +359,12 @@ class Tagger(nn.Module):
     @classmethod
     def load(cls, folder: str | Path, device: torch.device | str = "cpu", **functions: Callable) -> Tagger:
         """Read a model folder, in eval mode. It holds no code, so pass a feature CRF's `functions` again."""
+        from pmmtorch.tagger import building
+
         description, vocabulary, weights = model_folder.read(Path(folder))
         try:
             with torch.random.fork_rng(devices=[]):
-                tagger = cls._restore(description, vocabulary)
+                tagger = building.restore(description, vocabulary)
             tagger.load_state_dict(weights, assign=True)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             problem = " ".join(str(error).split())[:300]
@@ -370,33 +375,3 @@ class Tagger(nn.Module):
     def _attach(self, functions: dict[str, Callable]) -> None:
         if functions:
             raise ValueError(f"this model was not trained with a function as {min(functions)}=")
-
-    @staticmethod
-    def _restore(description: dict[str, Any], vocabulary: dict[str, Any]) -> Tagger:
-        """The tagger that a folder describes, still without its weights."""
-        head, encoder = description["head"], description["encoder"]
-        if head["name"] == parts.FEATURE_CRF:
-            from pmmtorch.tagger.features.model import FeatureTagger
-
-            return FeatureTagger.restore(description, vocabulary)
-        if "source" in head:
-            from pmmtorch.tagger.converted import ConvertedTagger
-
-            return ConvertedTagger(Tagger._restore(description | {"head": head["source"]}, vocabulary), head)
-        if encoder is not None and "word_model" in head:
-            from pmmtorch.tagger.informed import InformedTagger
-
-            return InformedTagger.restore(description, vocabulary)
-        source: Any
-        if encoder is None:
-            source = WordModel(Lexicon(**vocabulary), head["word_model"]["context_words"])
-        else:
-            source = parts.saved_encoder(encoder, vocabulary)
-        labels = Labels(description["labels"], description["scheme"])
-        config = {"head": head, "encoder": encoder}
-        return Tagger(
-            parts.make_head(head, labels, source),
-            None if encoder is None else source,
-            config,
-            description["metadata"],
-        )

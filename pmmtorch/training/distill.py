@@ -11,10 +11,10 @@ from torch import Tensor
 from pmmtorch.data import Corpus, read_text
 from pmmtorch.data.corpus import as_dataset, hold_out
 from pmmtorch.evaluation import measure
-from pmmtorch.labels import detect_scheme
+from pmmtorch.labels import detect_scheme, tag_names
 from pmmtorch.schemes import convert
 from pmmtorch.tagger import Batch, Tagger
-from pmmtorch.training import feature_crf, run
+from pmmtorch.training import by_em, feature_crf, run
 from pmmtorch.training.settings import Config, Settings
 from pmmtorch.vocabulary import lowercased
 
@@ -43,7 +43,7 @@ class Distillation(run.Run):
         return sentences, [convert(tags, scheme) for tags in self.teacher.predict(sentences)]
 
     def collator(self) -> Callable[[list[int]], Any]:
-        for_student, for_teacher = super().collator(), self.teacher.encode(self.sentences).batch
+        for_student, for_teacher = super().collator(), self.teacher.encode(self.lessons[0]).batch
         return lambda indices: (for_student(indices), for_teacher(indices))
 
     def loss(self, batch: tuple[Batch, Batch]) -> Tensor:
@@ -79,6 +79,10 @@ def prepare(settings: Settings, config: Config) -> run.Job:
     run.check_weight_is_used(settings, config)
     if feature_crf.is_chosen(config):
         raise ValueError("feature_crf learns from tags alone, so it can be a teacher but not a student")
+    if by_em.is_chosen(config) or config["num_tags"] is not None or config["data"].get("unlabelled"):
+        raise ValueError(
+            "objective=em, num_tags and data.unlabelled are not for distill: more words go in text="
+        )
     labelled, path = config["data"]["name"] != "none", config["text"]
     if not labelled and path is None:
         raise ValueError("distill needs words to learn from: add data=CORPUS, text=FILE or both")
@@ -101,7 +105,7 @@ def _label(text: list[list[str]], path: Path, teacher: Tagger, seed: int) -> Cor
 
 
 def _check_same_task(corpus: Corpus, teacher: Tagger) -> None:
-    names = {tag for tags in corpus.lists("train")[1] for tag in tags if tag}
+    names = tag_names(corpus.lists("train")[1])
     if 2 * len(names & set(teacher.labels)) < min(len(names), len(teacher.labels)):
         raise ValueError(
             f"the teacher tags {', '.join(teacher.labels[:5])}, ... but {corpus.title} has "

@@ -90,7 +90,9 @@ def check(config: Config, corpus: Corpus) -> None:
     if config["train_size"] is not None:
         require_number("the training size", config["train_size"], 1, whole=True)
         if config["train_size"] > (available := len(corpus.splits["train"])):
-            raise ValueError(f"cannot train on {config['train_size']:,} {corpus.units[0]}: there are {available:,}")
+            raise ValueError(
+                f"cannot train on {config['train_size']:,} {corpus.units[0]}: there are {available:,}"
+            )
     if by_em.is_chosen(config):
         by_em.check(config)
     few_labels.check(config, corpus)
@@ -136,7 +138,9 @@ class Run:
             self.tags, labels = _unknown(self.sentences), few_labels.state_names(config["num_tags"])
         rest = self._left_out() if corpus.rest else []
         self.raw = rest + corpus.unlabelled
-        has_word_model = not corpus.reads_vectors and not by_em.is_chosen(config) and "table" not in config["head"]
+        has_word_model = (
+            not corpus.reads_vectors and not by_em.is_chosen(config) and "table" not in config["head"]
+        )
         self.rounds = config["self_training"] if self.raw and has_word_model and self.is_supervised else 0
         self._learn_from([] if self.rounds else _unknown(self.raw), labels)
 
@@ -167,7 +171,11 @@ class Run:
         if head.labels.scheme or (head.is_generative and head.has_stop):
             return self.lessons
         size = max(size, _RUNS_IN_A_PIECE * (head.max_duration or 0))
-        parts = [(steps[at], tags[at]) for steps, tags in zip(*self.lessons, strict=True) for at in cut(len(tags), size)]
+        parts = [
+            (steps[at], tags[at])
+            for steps, tags in zip(*self.lessons, strict=True)
+            for at in cut(len(tags), size)
+        ]
         parts = [part for part in parts if self.weight or any(part[1])]
         return [steps for steps, _ in parts], [tags for _, tags in parts]
 
@@ -206,7 +214,9 @@ class Run:
                 lambda: feature_crf.fit(self.tagger, self.sentences, self.tags, self.corpus, title)
             )
         if by_em.is_chosen(self.config):
-            return row | ranks.first(lambda: by_em.fit(self.tagger, *self.lessons, self.config, title) | self.measure())
+            return row | ranks.first(
+                lambda: by_em.fit(self.tagger, *self.lessons, self.config, title) | self.measure()
+            )
         started, guesses = time.perf_counter(), None
         for number in range(self.rounds):
             self._train(f"{title}, {f'round {number}' if number else 'labelled only'}", is_last=False)
@@ -245,7 +255,7 @@ class Run:
         return training
 
     def measure(self) -> dict[str, Any]:
-        """The scores. An unsupervised model's states are first named after the dev set's tags, if it has any."""
+        """The scores. An unsupervised model's states are first named after any tags of the dev set."""
         if not self.is_supervised:
             few_labels.name_states(self.tagger, *self.corpus.lists("dev"))
         row = measure.describe(self.tagger) | measure.evaluate(self.tagger, self.corpus)

@@ -21,7 +21,7 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 _JOBS = ("train", "compare", "distill")
 _GROUPS = ("head", "encoder", "objective", "data", "trainer")
 _PATHS: tuple[str, ...] = ("output_dir", "teacher", "text", "data.train", "data.dev", "data.test")
-_PATHS += ("data.path", "data.config", "data.revision", "encoder.model", "encoder.vectors")
+_PATHS += ("data.path", "data.config", "data.revision", "encoder.model", "encoder.vectors", "data.unlabelled")
 
 Config = dict[str, Any]
 
@@ -128,15 +128,32 @@ def _key(override: str) -> str:
 
 
 def _choose_files(overrides: list[str], folder: Path | None) -> list[str]:
-    """`data=my.conll`, and `data.train=my.conll` alone, are short for `data=files data.train=my.conll`."""
+    """`data=my.conll`, and `data.train=my.conll` alone, choose the config that reads such a file."""
     values = {_key(override): override.partition("=")[2] for override in overrides}
     if "data" not in values:
-        return ["data=files", *overrides] if "data.train" in values else overrides
+        return (
+            [f"data={_reader(values['data.train'], values)}", *overrides]
+            if "data.train" in values
+            else overrides
+        )
     name = values["data"]
     is_group = any((root / "data" / f"{name}.yaml").is_file() for root in (SHIPPED, folder or SHIPPED))
     if not set(name) & set("./\\") and (is_group or not name or not Path(name).exists()):
         return overrides
-    return [*overrides, "data=files", f"data.train={values['data']}"]
+    return [*overrides, f"data={_reader(name, values)}", f"data.train={name}"]
+
+
+def _reader(path: str, values: Mapping[str, str]) -> str:
+    """The config for a user's file: "vectors" for numbers, "text" for words without tags, else "files"."""
+    from pmmtorch.data import formats, signals
+
+    if path.startswith(("'", '"')):
+        path = str(OverridesParser.create().parse_override(f"path={path}").value())
+    if {"data.feature_columns", "data.sequence_column"} & set(values):
+        return "vectors"
+    if "data.word_column" not in values and signals.is_vector_source(path):
+        return "vectors"
+    return "text" if values.get("num_tags", "null") != "null" and formats.is_untagged(path) else "files"
 
 
 def _escape(override: str, sweeping: bool = False) -> str:
@@ -146,7 +163,7 @@ def _escape(override: str, sweeping: bool = False) -> str:
         raise ValueError(f"expected OPTION=VALUE, got {override!r}")
     if _key(override).startswith(("hydra.", "hydra/")):
         raise ValueError(f"Hydra's own settings, such as {key}, are not used; output_dir= names the folder")
-    if key.startswith(("head.", "encoder.", "trainer.")):
+    if key.startswith(("head.", "encoder.", "trainer.")) or key == "data.unlabelled":
         key = f"++{key}"
     if _key(key) not in _PATHS or value == "null" or value.startswith(("'", '"')):
         return f"{key}{equals}{value}"
