@@ -59,7 +59,7 @@ def _evaluate(arguments: Namespace) -> tuple[Predictions, dict[str, Any]]:
 
     beliefs = Beliefs(tagger, truth.tokens, truth.tags, scheme)
     seen = _training_words(arguments, beliefs.predictions, replace(columns, remembered=tagger.metadata))
-    title = f"{arguments.model} on {_name(arguments.gold)}"
+    title = f"{Path(*arguments.model.parts[-2:])} on {_name(arguments.gold)}"
     return beliefs.predictions, {"title": title} | beliefs.analyse(seen)
 
 

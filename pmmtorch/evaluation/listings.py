@@ -41,7 +41,7 @@ def _names(models: list[Model], units: tuple[str, str]) -> list[Column]:
 
 
 def of_comparison(results: dict[str, Any], models: list[Model]) -> dict[str, Table]:
-    """Each table by the name of its files. One without rows is left out."""
+    """Each table by the name of its files."""
     units, metric = summary.units(results), results["metric"]
     names, path, title = _names(models, units), f"test.{metric}", METRICS[metric]
     title = f"{title[0].upper()}{title[1:]}, %"
@@ -55,7 +55,7 @@ def of_comparison(results: dict[str, Any], models: list[Model]) -> dict[str, Tab
     def if_any(kept: bool, value: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return value if kept else lambda _: None
 
-    tables = {
+    return {
         "scores": Table(
             scored,
             *names,
@@ -99,4 +99,3 @@ def of_comparison(results: dict[str, Any], models: list[Model]) -> dict[str, Tab
         ),
         **of_models(models, units),
     }
-    return {name: table for name, table in tables.items() if table.items}

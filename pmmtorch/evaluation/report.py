@@ -63,9 +63,9 @@ def files(document: dict[str, Any]) -> dict[str, bytes]:
 
 
 def exports(results: dict[str, Any]) -> dict[str, bytes]:
-    """Each table of a comparison as CSV, Markdown and LaTeX, by file name."""
+    """Each table of a comparison as CSV, Markdown and LaTeX, by file name. One without rows is empty."""
     return {
-        f"{name}.{suffix}": encode(text)
+        f"{name}.{suffix}": encode(text) if table.items else b""
         for name, table in listings.of_comparison(results, summary.models(results["runs"])).items()
         for suffix, text in (("csv", table.csv()), ("md", table.markdown()), ("tex", table.latex()))
     }

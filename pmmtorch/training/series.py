@@ -133,7 +133,10 @@ class Series:
         folder.write(self.output / "report.html", report.encode(report.html(results)))
         (self.output / "tables").mkdir(exist_ok=True)
         for name, content in report.exports(results).items():
-            folder.write(self.output / "tables" / name, content)
+            if content:
+                folder.write(self.output / "tables" / name, content)
+            else:  # It may have had rows from a run that has since been moved away.
+                (self.output / "tables" / name).unlink(missing_ok=True)
         reports.announce(self.output, results)
 
 

@@ -158,6 +158,8 @@ def test_own_files_and_their_text_stays_text(tmp_path):
         ("compare heads=[crf,typo]", "typo"),
         ("compare heads=[crf,pmm] head.transitions=neural", "transitions"),
         ("compare head=pmm", "heads="),
+        ("compare sizes=[null,60] data.sentences=60", "twice"),
+        ("compare objectives=[hybrid] generative_weight=[0.1,x]", "generative_weight must be"),
         ("compare seeds=0", "seeds must be"),
         ("compare sizes=[10,9999]", "9,999 sentences"),
         ("distill", "teacher is required"),
@@ -215,7 +217,7 @@ def test_word_likelihood_is_that_of_the_saved_model(comparison):
 def test_the_comparison_report_is_self_contained_and_complete(comparison):
     output, results = comparison
     page = Page(output / "report.html")
-    assert page.elements.count("svg") == 6
+    assert page.elements.count("svg") >= 6 + 5  # the learning curves; λ, calibration and speed
     assert all(value.startswith("#") for name, value in page.attributes if name.endswith(("src", "href")))
     assert "synthetic" in page.text
     for row in results["runs"]:

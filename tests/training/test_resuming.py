@@ -139,7 +139,8 @@ def test_comparisons_and_sweeps_keep_their_finished_runs(job, capsys):
     with during_batch(3 + 1, kill):
         main([*command, "output_dir=b"] if "-m" in command else ["compare", "--config", "b/config.yaml"])
     assert result("a") == result("b")
-    assert "finished" in failure(capsys, 1, *command, "output_dir=b")
+    if "-m" in command:  # A finished comparison may be repeated, and may grow.
+        assert "finished" in failure(capsys, 1, *command, "output_dir=b")
 
 
 def test_only_the_same_run_may_take_an_unfinished_folder(capsys):
