@@ -30,4 +30,7 @@ def load_tagger(arguments: Namespace) -> Tagger:
         torch.empty(0, device=arguments.device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(f"cannot use --device {arguments.device}: {str(error).splitlines()[0]}") from error
-    return Tagger.load(arguments.model.expanduser(), arguments.device)
+    tagger = Tagger.load(arguments.model.expanduser(), arguments.device)
+    if arguments.decoding is not None:
+        tagger.decoding = arguments.decoding
+    return tagger

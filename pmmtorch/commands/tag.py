@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, TextIO
 
 from pmmtorch import schemes
-from pmmtorch.commands import output, stream, writers
+from pmmtorch.commands import output, stream, vectors, writers
 from pmmtorch.commands.shared import chosen_columns, load_tagger
 from pmmtorch.data import columns, formats, objects
 from pmmtorch.data.dialect import Dialect
@@ -41,21 +41,25 @@ def run(arguments: Namespace) -> None:
         tagger.metadata["answer_scheme"] = arguments.scheme
     tokenize = formats.split_at_spaces if arguments.input_format == "words" else tagger.tokenize
     with output.opened(arguments.output) as out:
-        if arguments.stream:
+        if tagger.reads_vectors:
+            vectors.run(tagger, arguments, out)
+        elif arguments.stream:
+            kind = arguments.input_format or formats.by_suffix(suffix_of(arguments.file))
+            if kind in ("columns", "jsonl"):
+                raise ValueError("--stream reads running text, one utterance a line")
             stream.run(tagger, arguments.file, tokenize, arguments.max_delay, out)
         else:
             _Job(tagger, arguments, tokenize, out).run()
 
 
 def _check_options(arguments: Namespace) -> None:
-    kind = arguments.input_format or formats.by_suffix(suffix_of(arguments.file))
     needs_json = arguments.stream or arguments.k_best
     refusals = {
         f"--k-best must be between 1 and {MAX_PATHS:,}": not 0 <= arguments.k_best <= MAX_PATHS,
         "--stream and --k-best write JSONL only": needs_json and arguments.format not in (None, "jsonl"),
         "--stream gives no k best sequences": arguments.stream and arguments.k_best,
-        "--stream reads running text, one utterance a line": arguments.stream
-        and kind in ("columns", "jsonl"),
+        "--stream commits the tags of the best joint path, so --decoding can only be joint": arguments.stream
+        and arguments.decoding not in (None, "joint"),
         "--max-delay needs --stream": arguments.max_delay is not None and not arguments.stream,
         "--keep-columns writes columns only": arguments.keep_columns
         and (needs_json or arguments.format not in (None, "columns")),

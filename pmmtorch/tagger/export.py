@@ -78,6 +78,8 @@ def _check(tagger: Tagger, path: Path, overwrite: bool) -> None:
         raise ValueError(f"the output must be a file whose name ends in .onnx, got {path}")
     if path.exists() and not overwrite:
         raise ValueError(f"{path} already exists: choose another path, or ask to overwrite it")
+    if tagger.reads_vectors or "table" in tagger.config["head"]:
+        raise ValueError(f"a {type(tagger).__name__} cannot be exported: the ONNX runtime reads word models")
     if "source" in tagger.config["head"]:
         raise ValueError("a converted model gives the same tags as its source: export that one")
     if type(tagger) not in (Tagger, InformedTagger):
@@ -85,10 +87,7 @@ def _check(tagger: Tagger, path: Path, overwrite: bool) -> None:
     if tagger.head.max_duration is not None:
         raise ValueError("a head with max_duration cannot be exported: its decoder has no ONNX form")
     if tagger.decoding == "search":
-        raise ValueError(
-            "decoding by search cannot be exported: set tagger.decoding, or the head's decoding in "
-            "model.json, to marginals or joint"
-        )
+        raise ValueError("decoding by search cannot be exported: choose the decoding marginals or joint")
     if (size := sum(tensor.nbytes for tensor in tagger.state_dict().values())) > MAX_BYTES:
         raise ValueError(f"the weights take {size / 2**30:.1f} GiB, too much for one ONNX file")
 

@@ -31,6 +31,7 @@ _NOT_OPTIONS = {"scheme", "observation_model", "emission_network", "transition_n
 _VECTOR_OPTIONS = ("vectors", "max_vectors")
 _MAY_BE_ZERO = {
     "max_vectors",
+    "order",
     "width",
     "look_ahead",
     "frequent_words",
@@ -54,7 +55,7 @@ def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options
         head_options["decoding"] = DECODINGS[0] if decoding is None else decoding
         check_decoding(head_options["decoding"])
     elif decoding is not None:
-        raise ValueError("decoding needs num_latent above 1: without latent states the best tags are exact")
+        check_decoding(decoding, has_latent_states=False)
     if encoder is None:
         return head_options | {"word_model": _complete("word model", WordModel.fit, word_model or {})}, None
     name, options = _split("encoder", encoder, ENCODERS)
