@@ -17,8 +17,10 @@ _BATCH_WORDS = 1024
 
 def describe(tagger: Tagger) -> dict[str, Any]:
     """What the tagger is: its head, its encoder ("none" for a generative word model) and its size."""
+    options = {key: getattr(tagger.head, key, None) for key in ("num_latent", "max_duration")}
     return {
         "head": tagger.config["head"]["name"],
+        **{key: value for key, value in options.items() if value and (key, value) != ("num_latent", 1)},
         "encoder": (tagger.config["encoder"] or {"name": "none"})["name"],
         "parameters": sum(parameter.numel() for parameter in tagger.parameters()),
     }

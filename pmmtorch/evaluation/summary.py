@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
-_HEADS = {"causal_crf": "Causal CRF", "feature_crf": "Feature CRF"}
+_HEADS = {
+    "causal_crf": "Causal CRF",
+    "feature_crf": "Feature CRF",
+    "hidden_crf": "Hidden CRF",
+    "triplet": "Triplet HMM",
+    "semi_crf": "Semi-Markov CRF",
+    "semi_hmm": "Semi-Markov HMM",
+}
+_OPTIONS = {"num_latent": " ({} states a tag)", "max_duration": " (durations to {})"}
 _MEANINGS = {
     "crf": "Conditional random field: scores whole tag sequences, given the words.",
     "causal_crf": "A CRF whose scores at a word read no later word.",
@@ -13,6 +21,10 @@ _MEANINGS = {
     "hmm": "Hidden Markov model: a tag depends on the last tag, and a word on its own tag.",
     "pmc": "Pairwise Markov chain: a tag and its word depend on the last tag and the last word.",
     "pmm": "Partially Markov model: a tag and its word depend on the last tag and all earlier words.",
+    "hidden_crf": "A CRF in which each tag has several states that the data never name.",
+    "triplet": "An HMM in which each tag has several states that the data never name.",
+    "semi_crf": "A CRF that also scores how long each tag lasts.",
+    "semi_hmm": "An HMM that also learns how long each tag lasts.",
 }
 _ENCODERS = {"bilstm": "BiLSTM", "lstm": "LSTM", "none": "word model"}
 
@@ -29,7 +41,8 @@ class Model:
 
     @property
     def head(self) -> str:
-        return head_title(self.first["head"])
+        options = (text.format(self.first[key]) for key, text in _OPTIONS.items() if key in self.first)
+        return head_title(self.first["head"]) + "".join(options)
 
     @property
     def meaning(self) -> str:

@@ -74,7 +74,8 @@ class Series:
         """The run's report, and for a causal CRF that of its generative twin, which is saved too."""
         head = self.runs[name][0]
         taggers = [(tagger, row | {"head": head, "folder": name})]
-        if head == _CONVERTED_HEAD and tagger.look_ahead < float("inf") and not self.corpus.reads_vectors:
+        is_causal = tagger.look_ahead < float("inf") and not self.corpus.reads_vectors
+        if head == _CONVERTED_HEAD and is_causal and tagger.head.max_duration is None:
             twin = tagger.to_generative()
             twin.save(self.output / name / _TWIN, overwrite=True)
             taggers.append((twin, _twin_row(tagger, twin, taggers[0][1], self.corpus)))
