@@ -12,6 +12,7 @@ import copy
 import logging
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -62,12 +63,12 @@ def starting_pair(law, states, values, symbols):
     return head, peer
 
 
-def timed(run, seconds=0.2):
-    """The median time of a call, and its result. A call that takes longer than `seconds` runs once."""
+def timed(run, model, seconds=0.3):
+    """The median time of `run` on a fresh copy of `model`, and its result. A slow call runs once."""
     times = []
     while sum(times) < seconds:
-        started = time.perf_counter()
-        result = run()
+        fresh, started = copy.deepcopy(model), time.perf_counter()
+        result = run(fresh)
         times.append(time.perf_counter() - started)
     return statistics.median(times), result
 
@@ -78,20 +79,20 @@ def compare(law, states, rows, longest, symbols, size, iterations):
     head, peer = starting_pair(law, states, values, symbols)
     sequences = np.split(values, lengths.cumsum()[:-1])
 
-    def ours():
+    def ours(model):
         options = {"iterations": iterations, "tolerance": 0, "prior": 0, "initialise": False}
-        return em.fit(copy.deepcopy(head), sequences, **options).log_likelihoods[:-1]
+        return em.fit(model, sequences, **options).log_likelihoods[:-1]
 
-    def theirs(implementation, steps):
-        model = copy.deepcopy(peer).set_params(implementation=implementation, n_iter=steps)
+    def theirs(implementation, steps, model):
+        model.set_params(implementation=implementation, n_iter=steps)
         model.monitor_.n_iter = steps
         return list(model.fit(values.reshape(len(values), -1), lengths).monitor_.history)
 
-    ours()
-    seconds, expected = timed(ours)
+    ours(copy.deepcopy(head))
+    seconds, expected = timed(ours, head)
     times, gaps = [seconds / iterations], []
     for implementation, steps in (("scaling", iterations), ("log", min(iterations, 2))):
-        seconds, found = timed(lambda i=implementation, n=steps: theirs(i, n))
+        seconds, found = timed(partial(theirs, implementation, steps), peer)
         times.append(seconds / steps)
         gaps.append(np.abs(np.subtract(found, expected[:steps])).max())
     assert gaps[0] < 1e-6 and gaps[1] < 1e-10 * abs(expected[0]), gaps
@@ -120,7 +121,7 @@ def main():
             for states in counts:
                 (ours, *peers), gap = compare(law, states, rows, longest, symbols, size, arguments.iterations)
                 ratios.append(min(peers) / ours)
-                cells = law, f"{rows} × {longest}", states, *(f"{ms:.1f}" for ms in (ours, *peers))
+                cells = law, f"{rows} × {longest}", states, *(f"{ms:.2f}" for ms in (ours, *peers))
                 print("|", " | ".join(map(str, cells)), f"| {ratios[-1]:.1f}x | {gap:.0e} |", flush=True)
             print(f"| | | geometric mean | | | | **{statistics.geometric_mean(ratios):.1f}x** | |")
 
