@@ -69,6 +69,7 @@ def _free(model: LinearGaussian, fixed: set[str], rows: int) -> set[str]:
     return free
 
 
+@torch.inference_mode(False)
 def fit_em(
     model: LinearGaussian,
     y: Tensor,
@@ -86,13 +87,14 @@ def fit_em(
         iterations: the most to run.
         tolerance: stop once an iteration gains less than this for each observed value.
     """
+    y = inputs.tensor(y, model.system.mean.device).detach().clone()
     fixed, (values, seen, _) = model.require(fixed), model._read(y)
     free, observed = _free(model, fixed, len(values)), values.numel() if seen is None else int(seen.sum())
     if values.shape[1] < 2 or not observed:
         raise ValueError(
             f"EM needs 2 steps or more and an observed value, got {observed} in {values.shape[1]} steps"
         )
-    start = {name: x.detach() for name, x in model.parameters.items()}
+    start = {name: x.detach().clone() for name, x in model.parameters.items()}
     if model.form is forms.coloured and "noise_covariance" not in start:
         noises = slice(model.hidden_size, -model.observed_size)
         start["noise_covariance"] = (
@@ -137,17 +139,17 @@ def _maximise(model: LinearGaussian, gradients: forms.Values, y: Tensor, seen: T
     for noise, slope, offset, regressors, lag in _regressions(model):
         steps, names = T - lag, [name for name in (slope, offset) if name in gradients]
         factor = root(old[noise][(None,) * (4 - old[noise].dim())][:, :steps])
-        explained = 0.0
+        explained: Tensor | float = 0.0
         if names:
             regressors = regressors if slope in names else slice(0)
             points = pad(mean[:, :steps, regressors], (0, int(offset in names)), value=1)
             moments = _moments(points, covariance[:, :steps, regressors, regressors], factor.shape[:2])
             gradient = torch.column_stack([gradients[name] for name in names])
             change, explained = _regress(gradient, moments, factor)
-            for name, columns in zip(
-                names, (slice(old[slope].shape[-1]), -1) if slope in names else (-1,), strict=False
-            ):
-                new[name] = old[name] + change[:, columns]
+            for name in names:
+                new[name] = old[name] + (
+                    change[:, : old[slope].shape[-1]] if name == slope else change[:, -1]
+                )
         if noise in gradients:  # as a ratio to the old noise, where rounding is simple to keep positive
             factor = factor[0, 0]
             excess = (2 * factor.mT @ gradients[noise] @ factor - explained) / (B * steps)

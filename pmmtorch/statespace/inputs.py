@@ -1,5 +1,6 @@
 """Checks at the public boundary. What passes is in the working precision, with its row and time axes."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -105,8 +106,8 @@ def covariance(name: str, value: Tensor, dtype: torch.dtype, axes: tuple[str, ..
     Rounding to float32 can leave a singular matrix indefinite, which a recursion would amplify. Such a
     matrix has its variances raised by about that rounding.
     """
-    slack = (_ROUNDING,) if dtype == torch.float64 else (_ROUNDING, *_SINGLE_ROUNDING)
-    slack += (torch.finfo(dtype).eps * value.shape[-1],) if dtype.itemsize < 4 else ()
+    slack = [_ROUNDING] if dtype == torch.float64 else [_ROUNDING, *_SINGLE_ROUNDING]
+    slack += [torch.finfo(dtype).eps * value.shape[-1]] if dtype.itemsize < 4 else []
     info, diagonal = torch.finfo(value.dtype), variances(value.detach()).abs()
     floor = diagonal.amax(-1, keepdim=True) * (info.eps * value.shape[-1]) + info.tiny
     if not torch.equal(value, value.mT):
@@ -131,6 +132,18 @@ def covariance(name: str, value: Tensor, dtype: torch.dtype, axes: tuple[str, ..
     raise ValueError(
         f"{name} is not positive semi-definite{_place(bad, axes)}: it has the eigenvalue {lowest:.3g}"
     )
+
+
+def warn_if_too_diffuse(initial: Tensor, noise: Tensor, observed: int) -> None:
+    """Conditioning on the first y leaves a rounding error in proportion to its variance."""
+    initial, noise = (variances(x.detach())[:, -observed:] for x in (initial, noise))
+    if ((noise > 0) & (initial * torch.finfo(noise.dtype).eps > 0.01 * noise)).any():
+        warnings.warn(
+            "the initial covariance is so large that its rounding error is over 1% of the noise, so early "
+            "steps will be inaccurate. 1e7 times the noise is diffuse enough.",
+            RuntimeWarning,
+            stacklevel=4,
+        )
 
 
 def rows(values: Mapping[str, Tensor]) -> int:

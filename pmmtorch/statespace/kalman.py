@@ -140,13 +140,13 @@ class _Likelihood(torch.autograd.Function):
                 torch.autograd.grad(log_prob, wanted, cotangent, create_graph=True, materialize_grads=True)
             )
             return None, *(next(found) if need else None for need in needed)
-        gradients = _gradients(ctx.problem, *ctx.parts, cotangent)
+        gradients = _gradients(ctx.problem, cotangent, *ctx.parts)
         pairs = zip(gradients, ctx.saved_tensors, needed, strict=True)
         return None, *(gradient().sum_to_size(x.shape) if need else None for gradient, x, need in pairs)
 
 
 def _gradients(
-    problem: Problem, means: Tensor, scores: Tensor, curvature: Tensor, failed: Tensor, cotangent: Tensor
+    problem: Problem, cotangent: Tensor, means: Tensor, scores: Tensor, curvature: Tensor, failed: Tensor
 ) -> list[Any]:
     """A function for the gradient of y, and one for each of the system's fields."""
     system, y, seen, s, G = problem

@@ -64,6 +64,7 @@ class LinearGaussian(Model):
         super().__init__(
             values, inputs.result_dtype(x.dtype for x in given.values()), hidden_size, auxiliary_size
         )
+        inputs.warn_if_too_diffuse(self.system.covariance, self.system.noise[:, 0], self.observed_size)
         return self
 
     @classmethod

@@ -161,7 +161,8 @@ class Switching(Model):
             for b in range(len(y))
         ]
         mean, covariance, shares = (torch.stack(x) for x in zip(*rows, strict=True))
-        return SwitchingEstimate(*(x.to(dtype) for x in (mean, covariance, sum(log_probs), size, shares)))
+        log_prob = torch.stack(log_probs).sum(0)
+        return SwitchingEstimate(*(x.to(dtype) for x in (mean, covariance, log_prob, size, shares)))
 
     def _smooth_paths(
         self, moves: list[Tensor], regimes: Tensor, y: Tensor, seen: Tensor

@@ -110,6 +110,12 @@ def test_em_climbs_and_holds_any_parameters(make, held):
             assert torch.equal(fit.model.parameters[name], value) == (name in fixed)
 
 
+@torch.inference_mode()
+def test_em_runs_in_inference_mode():
+    before, after = fit_em(classical(), torch.randn(1, 9, 2, dtype=F64), iterations=1).log_probs
+    assert after > before
+
+
 def test_em_stops_where_the_gradient_vanishes():
     model = classical()
     y, free = model.sample(60, (8,))[1], ["transition", "observation_noise", "observation_offset"]

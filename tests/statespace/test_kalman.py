@@ -8,7 +8,7 @@ import pytest
 import torch
 from joint_gaussian import close, condition, joint, random_covariance, random_pairwise, up_to
 
-from pmmtorch.statespace import LinearGaussian
+from pmmtorch.statespace import LinearGaussian, cpu
 
 F64 = torch.float64
 
@@ -81,6 +81,22 @@ def test_threads_give_the_same_answer(missing):
     finally:
         torch.set_num_threads(threads)
     assert all(map(torch.equal, *answers))
+
+
+@pytest.mark.parametrize("missing", ["none", "own"])
+def test_running_out_of_slots_changes_nothing(monkeypatch, missing):
+    parameters, y = random_pairwise(4), holes(torch.randn(3, 400, 2), missing)
+    noise = parameters["noise"].requires_grad_()
+
+    def results():
+        model = LinearGaussian(**parameters, hidden_size=2)
+        with torch.no_grad():
+            smoothed = model.smooth(y)
+        return *smoothed, *torch.autograd.grad(model.log_prob(y).sum(), noise)
+
+    expected = results()
+    monkeypatch.setattr(cpu, "_FIRST_ROOM", 5000)
+    assert all(map(torch.equal, results(), expected))
 
 
 def test_forecast(backend):

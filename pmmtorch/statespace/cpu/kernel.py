@@ -20,12 +20,13 @@ from .dense import ADD, ONE, SET, SUBTRACT, clear, copy, export, mirror, product
 
 BLOCK = np.int64(16)
 MATRICES = 8
+FULL = -2
 _FLOOR = SINGULAR * np.finfo(np.float64).eps
 
 _FIELDS = (
     # Sizes. Transitions are zero past `read` columns; scratch matrices have the stride `ld`, and in a slot,
     # the update has the stride `ldu` and the covariance `ldp`.
-    "B G T D n m s read fixed smooth single ld ldu ldp slot_size tape_size room room_size "
+    "B G T D n m s read fixed smooth single ld ldu ldp slots slot_size tape_size room room_size "
     # Inputs, with their strides between rows and between steps.
     "transition transition_row transition_step noise noise_row noise_step offset offset_row offset_step "
     "mean mean_row covariance covariance_row y seen seen_row "
@@ -77,7 +78,7 @@ def _settled(size: int, a: Pointer, b: Pointer, ld: int, scale: Pointer, diagona
     for i in range(size):
         for j in range(i + 1):
             bound = SETTLED**2 * abs(scale[i * diagonal] * scale[j * diagonal])
-            if not (a[i * ld + j] - b[i * ld + j]) ** 2 <= bound:
+            if not (a[i * ld + j] - b[i * ld + j]) ** 2 <= bound < np.inf:
                 return False
     return True
 
@@ -109,7 +110,7 @@ def _whiten(k: Task, update: Pointer, predicted: Pointer, seen: Pointer) -> floa
 
 @routine
 def _forward(k: Task, g: int, work: Pointer, slots: Pointer, place: Pointer) -> int:
-    """Fill the slots and each step's `place` among them. Returns the step that failed, or -1."""
+    """Fill the slots and each step's `place` among them. Returns the step that failed, FULL, or -1."""
     D, n, m, s, ld, ldu, ldp = k.D, k.n, k.m, k.s, k.ld, k.ldu, k.ldp
     predicted, half, turned = _matrix(k, work, 0), _matrix(k, work, 1), _matrix(k, work, 2)
     used, settled, before = 0, False, slots
@@ -121,6 +122,8 @@ def _forward(k: Task, g: int, work: Pointer, slots: Pointer, place: Pointer) -> 
             if settled:
                 place[t] = place[t - 1]
                 continue
+        if used == k.slots * k.slot_size:
+            return FULL
         place[t], update = used, at(slots, used)
         used += k.slot_size
         noise = _floats(k.noise, g * k.noise_row + (t - 1) * k.noise_step)
@@ -289,20 +292,20 @@ def kalman(job: Job, part: int) -> None:
     work = _floats((k.room + 63) & -64, part * k.room_size)
     tape = _matrix(k, work, MATRICES)
     slots = at(tape, k.tape_size)
-    place = pointer(at(slots, k.T * k.slot_size), np.int64)
+    place = pointer(at(slots, k.slots * k.slot_size), np.int64)
     rows, row, stop = k.B // k.G, k.B * part // job.parts, k.B * (part + 1) // job.parts
     while row < stop:
         g = row // rows
         end = min((g + 1) * rows, stop)
         failed = _forward(k, g, work, slots, place)
-        if failed < 0:
+        if failed == -1:
             for first in range(row, end, BLOCK):
                 _means(k, first, min(BLOCK, end - first), work, slots, place, tape)
         if row == g * rows:
             pointer(k.failed, np.int64)[g] = failed
-            if failed < 0 and k.smooth and (k.covariances or k.curvature):
+            if failed == -1 and k.smooth and (k.covariances or k.curvature):
                 _backward(k, g, work, slots, place)
-            elif failed < 0 and k.covariances:
+            elif failed == -1 and k.covariances:
                 for t in range(k.T):
                     start, filtered = (g * k.T + t) * k.s * k.s, _filtered(k, at(slots, place[t]))
                     export(k.covariances, k.single, start, k.s, filtered, k.ldp, ONE, k.s, k.s)
