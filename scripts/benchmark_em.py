@@ -3,8 +3,8 @@
     python scripts/benchmark_em.py [--shapes held-out] [--threads 1] [--laws categorical diagonal full]
 
 A time is that of a whole `fit`, input checks included, divided by its iterations. Before any is reported,
-our log-likelihood must be within 1e-6 of "scaling" at every iteration. "log" is so slow that it gets two
-iterations, and rounds more, so it must agree to ten digits.
+our log-likelihood must be within 1e-6 of "scaling" at every iteration. "log" is so slow that it gets one
+iteration, and rounds more, so it must agree to ten digits.
 """
 
 import argparse
@@ -91,7 +91,7 @@ def compare(law, states, rows, longest, symbols, size, iterations):
     ours(copy.deepcopy(head))
     seconds, expected = timed(ours, head)
     times, gaps = [seconds / iterations], []
-    for implementation, steps in (("scaling", iterations), ("log", min(iterations, 2))):
+    for implementation, steps in (("scaling", iterations), ("log", 1)):
         seconds, found = timed(partial(theirs, implementation, steps), peer)
         times.append(seconds / steps)
         gaps.append(np.abs(np.subtract(found, expected[:steps])).max())

@@ -3,6 +3,9 @@
 The data are seeded. Each tolerance is at least three standard errors of the estimate.
 """
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -133,3 +136,9 @@ def test_a_few_labels_name_the_states(rng, hint, means):
     head = HMM(None, 3, observation_model=Gaussian(1), stop=False)
     em.fit(head, [values], restarts=2, **{hint: [hints[hint]]})
     assert_near(head.observation_model.law().mean.flatten(), means, 0.2)
+
+
+def test_the_examples_on_the_page_run():
+    page, names = (Path(__file__).parents[2] / "docs" / "em.md").read_text("utf-8"), {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert_near(names["means"].sort().values, [0, 3], 0.15)

@@ -9,7 +9,7 @@ import torch
 from em_cases import CHAINS, LAWS, SYMBOLS, falls, make_head, ragged
 
 from pmmtorch import em
-from pmmtorch.em import normals
+from pmmtorch.em import products
 
 ONE_STEP = {"iterations": 1, "prior": 0, "initialise": False}
 
@@ -141,12 +141,12 @@ def test_it_follows_hmmlearn(law, rows, longest):
     np.testing.assert_allclose(head.moves().exp().detach()[:-1, :-1], peer.transmat_, atol=1e-8)
 
 
-@pytest.mark.parametrize("law", ["table-pmc", "autoregressive", "pairwise-mixture"])
+@pytest.mark.parametrize("law", LAWS)
 def test_batches_and_blocks_change_nothing(law, monkeypatch):
     values, mask, _ = ragged(law, rows=80, length=6)
     whole = em.fit(make_head(law), values, mask, restarts=1, iterations=3)
-    monkeypatch.setattr(normals, "_PRODUCTS_KEPT", 0)
-    monkeypatch.setattr(normals, "_PRODUCTS_AT_ONCE", 0)
+    monkeypatch.setattr(products, "_STORED", 0)
+    monkeypatch.setattr(products, "_AT_ONCE", 0)
     monkeypatch.setattr("pmmtorch.em.corpus._SCORES_IN_A_BATCH", 1500)
     rows = [row[live].tolist() for row, live in zip(values, mask, strict=True)]
     np.testing.assert_allclose(em.fit(make_head(law), rows, restarts=1, iterations=3).history, whole.history)
