@@ -121,7 +121,7 @@ class SemiMarkovChain:
 
     def viterbi(self) -> Tensor:
         """The most probable path [B,T], with -100 where masked."""
-        return semi.best(*self._scores())[0]
+        return semi.topk(*self._scores(wide=True), 1)[0][0]
 
     def segments(self) -> list[list[tuple[int, int, int]]]:
         """Each row's most probable segments, as (tag, first position, last position + 1)."""
@@ -196,12 +196,13 @@ class SemiMarkovChain:
         divergence = (cross - counts.total + _expected(counts, p, lengths)).clamp(min=0)
         # However unlikely, a path of ours that `other` forbids makes it infinite. Look for one by counting.
         offences = [
-            None if a is None else (b == -inf).float().masked_fill(a == -inf, -inf)  # type: ignore[union-attr]
+            None if a is None else (b == -inf).to(a.dtype).masked_fill(a == -inf, -inf)  # type: ignore[union-attr]
             for a, b in zip(_tables(p, lengths), _tables(q, others), strict=True)
         ]
-        worst = semi.best(Potentials._make([*offences[:4], p.mask, None]), Lengths._make(offences[4:]), False)
+        counted = Potentials._make([*offences[:4], p.mask, None]), Lengths._make(offences[4:])
+        worst = semi.topk(*counted, 1, False)[1][0]
         dtype = torch.promote_types(self.emissions.dtype, other.emissions.dtype)
-        return divergence.masked_fill(worst[1] > 0, inf).masked_fill(differs, torch.nan).to(dtype)
+        return divergence.masked_fill(worst > 0, inf).masked_fill(differs, torch.nan).to(dtype)
 
     def restrict(self, allowed: Tensor) -> "SemiMarkovChain":
         """The chain of the paths that keep to `allowed` [B,T,K]. Their scores do not change."""

@@ -14,6 +14,8 @@ from pmmtorch.chain import Chain, SemiMarkovChain
 from pmmtorch.nets.layers import Table, widen
 from pmmtorch.scan.semi import Lengths
 
+MAX_DURATION = 100_000
+
 
 class Hazards(NamedTuple):
     """Durations as float64 scores for one step at a time, by tag and age; age D stands for all past D.
@@ -42,6 +44,10 @@ class Durations(nn.Module):
         super().__init__()
         if isinstance(max_duration, bool) or not isinstance(max_duration, int) or max_duration < 1:
             raise ValueError(f"max_duration must be a positive integer or None, got {max_duration!r}")
+        if max_duration > MAX_DURATION:
+            raise ValueError(
+                f"max_duration must be at most {MAX_DURATION}, got {max_duration}; longer runs stay possible"
+            )
         self.censored = censored
         self.lengths = Table(size, max_duration)
         self.tail = Table(size, 2) if normalised else None

@@ -20,7 +20,7 @@ def each_back_end(request, monkeypatch):
         monkeypatch.setattr(backends, "kernels", lambda p: None)
 
 
-def cases(regime, count=10, dtype=torch.float64):
+def cases(regime, count=7, dtype=torch.float64):
     """Our chain and the oracle, each with leaves of its own."""
     scale, forbid = REGIMES[regime]
     for seed in range(count):

@@ -4,6 +4,6 @@
 """
 
 from .lengths import Counts, Lengths
-from .primitives import best, counts, filtered, likelihood, sample, topk
+from .primitives import counts, filtered, likelihood, sample, topk
 
-__all__ = ["Counts", "Lengths", "best", "counts", "filtered", "likelihood", "sample", "topk"]
+__all__ = ["Counts", "Lengths", "counts", "filtered", "likelihood", "sample", "topk"]

@@ -79,24 +79,30 @@ def counts(p: Potentials, lengths: Lengths) -> Counts:
 
 
 def _decode(
-    p: Potentials, lengths: Lengths, filtered: Tensor | None, draws: int, uniform: Tensor | None
+    p: Potentials,
+    lengths: Lengths,
+    count: int,
+    laws: Tensor | None = None,
+    uniform: Tensor | None = None,
+    detours: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     B, T, _ = p.emissions.shape
-    paths, totals = empty((draws, B, T), torch.int64), empty((B,), torch.float64)
-    extra = address(totals), address(filtered), draws, address(uniform), address(paths)
-    _run(decode.decode_with_durations, p, lengths, *extra, passes=2 + draws)
+    paths, totals = empty((count, B, T), torch.int64), empty((B,), torch.float64)
+    extra = address(totals), address(laws), count, *map(address, (uniform, detours, paths))
+    _run(decode.decode_with_durations, p, lengths, *extra, passes=2 + count)
     return paths, totals
 
 
 def filtered(p: Potentials, lengths: Lengths) -> tuple[Tensor, Tensor]:
     laws = empty(p.emissions.shape, torch.float64)
-    return _decode(p, lengths, laws, 0, None)[1], laws
+    return _decode(p, lengths, 0, laws=laws)[1], laws
 
 
-def best(p: Potentials, lengths: Lengths) -> tuple[Tensor, Tensor]:
-    paths, scores = _decode(p, lengths, None, 1, None)
-    return paths[0], scores
+def topk(p: Potentials, lengths: Lengths, k: int) -> tuple[Tensor, Tensor]:
+    detours = empty((len(p.emissions), k, 4), torch.float64)
+    paths, best = _decode(p, lengths, k, detours=detours)
+    return paths, best - detours[..., decode.REGRET].T
 
 
 def sample(p: Potentials, lengths: Lengths, uniform: Tensor) -> tuple[Tensor, Tensor]:
-    return _decode(p, lengths, None, len(uniform), uniform)
+    return _decode(p, lengths, len(uniform), uniform=uniform)

@@ -12,7 +12,6 @@ from ..cpu import logdomain, simd
 from ..cpu.job import Job, Pointer, inline, routine
 from ..cpu.simd import (
     at,
-    below,
     exp,
     given,
     largest,
@@ -150,7 +149,7 @@ def forward(job: Job, room: Room, length: int, tags: Pointer, is_max: bool, filt
             top, highest, newest = recall(room, n, v, scores, room.spare)
             past = load(room.oldest, here - P + v) + load(room.scores, 2 * D * P + v) + stay if n else nothing
             oldest = maximum(past, newest)
-            kept = where(below(newest - past, 0), splat(scores, 1), 0)
+            kept = past - newest
             if not is_max:
                 base = where(oldest != -inf, oldest, 0)
                 kept = exp(past - base)

@@ -27,7 +27,7 @@ def _kernels(p: Potentials) -> ModuleType | None:
 
 
 def _laid_out(p: Potentials, lengths: Lengths) -> tuple[Potentials, Lengths]:
-    """The scores as kernels take them. Autograd casts their gradients back to each score's own dtype."""
+    """Any scores as kernels take them. Autograd casts the gradients back to each score's own dtype."""
     if p.emissions.dtype != torch.float64:
         with torch.no_grad():
             p, lengths = p.wide(), lengths.to(torch.float64)
@@ -73,17 +73,34 @@ def _needs_grad(p: Potentials, lengths: Lengths) -> bool:
     return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in (*p[:4], *lengths))
 
 
+def _forbidden_run(tags: Tensor, live: Tensor, lengths: Lengths) -> str | None:
+    """Describe a row's first run whose length is forbidden, if all its tags are known and in range."""
+    positions, (K, D) = live.nonzero()[:, 0], lengths.durations.shape
+    runs, sizes = tags[positions].unique_consecutive(return_counts=True)
+    if ((runs < 0) | (runs >= K)).any():
+        return None
+    ages = (sizes - 1).clamp(max=D)
+    scores = torch.cat([lengths.closed()[runs[:-1], ages[:-1]], lengths.last()[runs[-1:], ages[-1:]]])
+    for run in ((scores == -inf) | ((ages == D) & (lengths.stay()[runs] == -inf))).nonzero()[:1, 0]:
+        first = int(positions[sizes[:run].sum()])
+        return f"tag {int(runs[run])} may not have the run of length {int(sizes[run])} at position {first}"
+    return None
+
+
 def _refuse(bad: Tensor, p: Potentials, lengths: Lengths, tags: Tensor | None = None) -> None:
     """Raise a ValueError that names the first row where `bad` [B] is set, if there is one."""
     if not bad.any():
         return
+    row = int(bad.nonzero()[0])
     for name, scores in (("durations", lengths.durations), ("tail scores", lengths.tail)):
         if scores is not None and len(broken := (~(scores < inf)).nonzero()):
             tag, column = broken[0].tolist()
             raise ValueError(
-                f"row {int(bad.nonzero()[0])}: the {name} hold {scores[tag, column].item()} for tag {tag}; "
+                f"row {row}: the {name} hold {scores[tag, column].item()} for tag {tag}; "
                 "scores must be finite or -inf"
             )
+    if tags is not None and (cause := _forbidden_run(tags[row], p.live()[row], lengths)):
+        raise ValueError(f"row {row}: the gold tags are forbidden: {cause}")
     faults.refuse(bad, p, tags)
 
 
@@ -120,7 +137,7 @@ def _differentiable(name: str, p: Potentials, lengths: Lengths) -> Sequence[Tens
     if (kernels := _kernels(p)) is None:
         results = definition(p, lengths)
     else:
-        results = getattr(kernels, name)(*_laid_out(p, lengths))
+        results = getattr(kernels, name)(p.contiguous(), lengths.contiguous())
         if _needs_grad(p, lengths):
             results = _attach([results, lambda *args: definition(*args[:2]), None], *p, *lengths, None)
     _require_paths(results[0], p, lengths)
@@ -129,7 +146,7 @@ def _differentiable(name: str, p: Potentials, lengths: Lengths) -> Sequence[Tens
 
 @_uncompiled
 def counts(p: Potentials, lengths: Lengths) -> Counts:
-    """Each row's expected counts, differentiable."""
+    """Each row's expected counts of wide scores, differentiable."""
     return Counts._make(_differentiable("counts", p, lengths))
 
 
@@ -141,24 +158,14 @@ def filtered(p: Potentials, lengths: Lengths) -> Tensor:
 
 @_uncompiled
 @torch.no_grad()
-def best(p: Potentials, lengths: Lengths, check: bool = True) -> tuple[Tensor, Tensor]:
-    """The best path [B,T] and its score [B]. With `check`, a row without one raises."""
-    if (kernels := _kernels(p)) is None:
-        wide = p.wide()
-        path, score = (x[0] for x in reference.topk(wide, lengths.to(wide.emissions.dtype), 1))
-    else:
-        path, score = kernels.best(*_laid_out(p, lengths))
+def topk(p: Potentials, lengths: Lengths, k: int, check: bool = True) -> tuple[Tensor, Tensor]:
+    """The k best paths [k,B,T] of wide scores, and their scores [k,B]. A path that scores -inf is arbitrary.
+
+    With `check`, a row without a path raises.
+    """
+    paths, scores = (_kernels(p) or reference).topk(p.contiguous(), lengths.contiguous(), k)
     if check:
-        _require_paths(score, p, lengths)
-    return path, score
-
-
-@_uncompiled
-@torch.no_grad()
-def topk(p: Potentials, lengths: Lengths, k: int) -> tuple[Tensor, Tensor]:
-    """The k best paths [k,B,T] of wide scores, and their scores [k,B]."""
-    paths, scores = reference.topk(p, lengths, k)
-    _require_paths(scores[0], p, lengths)
+        _require_paths(scores[0], p, lengths)
     return paths, scores
 
 

@@ -18,7 +18,8 @@ from ..potentials import UNKNOWN
 # `chain` is the log-domain sweep's room. `scores`, `factors` and the start of `counts` are [2D+1,P]: by
 # length for a segment that ends, the same for a row's last segment, and then the tail's stay. The other
 # counts are one vector each for the start, the end, the diagonal and the value, and then [K,K] for the moves.
-# For each position: `oldest` is the weight of ages from D on, and `kept` the share of it that is past D.
+# For each position: `oldest` is the weight of ages from D on, and `kept` the share of it that is past D,
+# or in the max semiring, by how much that part leads.
 Room = namedtuple(
     "Room",
     "D P chain scores factors counts matrix transposed pairs legal ages spare tops diagonal cover staying "
