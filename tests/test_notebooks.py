@@ -29,6 +29,10 @@ def test_heads_page():
     run_examples("heads.md")
 
 
+def test_triplet_page():
+    run_examples("triplet.md")
+
+
 def test_migration_page():
     pytest.importorskip("torchcrf")
     run_examples("migration.md")
