@@ -1,5 +1,7 @@
 """The `score` and `evaluate` commands."""
 
+import atexit
+import gc
 import json
 import sys
 from argparse import Namespace
@@ -19,6 +21,18 @@ from pmmtorch.text import tokenize
 
 
 def run(arguments: Namespace) -> None:
+    # The libraries and the corpus are a million objects that never die. Searching them for garbage, as they
+    # are made and again at exit, would take a quarter of the time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+    try:
+        _run(arguments)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _run(arguments: Namespace) -> None:
     paths = _report_paths(arguments)
     command = _evaluate if arguments.command == "evaluate" else _score
     predictions, document = command(arguments)

@@ -40,9 +40,7 @@ class _Reader:
         best, decode = best_tags(chain, self.tagger.decoding), self.tagger.labels.decode
         confidences = chain.marginals().gather(2, best.clamp(min=0)[..., None])[..., 0].clamp(max=1).tolist()
         scorers = span_scorers(chain, self.names) if self.tagger.labels.scheme else None
-        self.moves += chain.pair_marginals().sum((0, 1)).cpu()
-        if isinstance(chain, Chain) and (transitions := chain.transitions).dim() == 2:
-            self.shared = transitions.cpu()
+        self.moves += self._expected_moves(chain).cpu()
         filter_tags: list[list[str]] = [[]] * len(best)
         filter_confidences: list[list[float]] = [[]] * len(best)
         if self.tagger.look_ahead < math.inf:
@@ -56,6 +54,16 @@ class _Reader:
             so_far = filter_tags[row], filter_confidences[row][:size]
             answers.append(_Answer(tags, confidences[row][:size], spans, *so_far))
         return answers
+
+    def _expected_moves(self, chain: AnyChain) -> torch.Tensor:
+        """`[K,K]`. For a shared matrix they are its gradient, which needs no `[B,T,K,K]` in memory."""
+        if not isinstance(chain, Chain) or (transitions := chain.transitions).dim() > 2:
+            return chain.pair_marginals().sum((0, 1))
+        self.shared = transitions.cpu()
+        with torch.enable_grad():
+            leaf = transitions.clone().requires_grad_()
+            total = Chain(chain.emissions, leaf, chain.start, chain.end, chain.mask).log_partition().sum()
+            return torch.autograd.grad(total, leaf)[0]
 
     def transitions(self) -> dict[str, Any]:
         """Among the commonest tags: each row's share of the expected moves, and any shared scores."""
@@ -89,7 +97,7 @@ class Beliefs:
             gold,
             [schemes.convert(answer.tags, self._spelling) for answer in self._answers],
             scheme,
-            None if getattr(tagger, "reads_vectors", False) else sentences,
+            None if tagger.reads_vectors else sentences,
             [answer.confidences for answer in self._answers],
         )
 

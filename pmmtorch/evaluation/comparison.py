@@ -11,6 +11,7 @@ from pmmtorch.evaluation.summary import Model
 from pmmtorch.evaluation.tables import text
 
 METRICS = {"f1": "F1", "accuracy": "accuracy"}
+_NAMED = 4  # The summary cuts a longer list short.
 _CRFS = ("crf", "causal_crf")
 
 
@@ -69,7 +70,7 @@ def conclude(results: dict[str, Any], reports: Sequence[dict[str, Any]]) -> dict
     results = results | {"metric": metric}
     if not all("counts" in report for report in reports):
         return results | {"models": [], "tests": [], "summary": ["The test set has no gold tags."]}
-    scores, models = _Scores(rows, reports), summary.models(rows)
+    scores, models = _Scores(rows, reports), summary.models(results)
     results["models"] = [
         {
             "name": model.name,
@@ -135,9 +136,14 @@ def _summary(results: dict[str, Any], leaders: list[Model]) -> list[str]:
         if len(models) > 1:
             line += f" It led on the development set. {_standing(leader.name, tests)}"
         lines.append(line.strip())
-        for test in tests:
-            if test["question"] != "leader" and (leader is leaders[0] or test["verdict"] != "unclear"):
-                lines.append(opening + _finding(test))
+        asked = [test for test in tests if test["question"] != "leader"]
+        lines += [opening + _finding(test) for test in asked if test["verdict"] != "unclear"]
+        if unclear := [
+            f"{one['model']} and {one['against']}" for one in asked if one["verdict"] == "unclear"
+        ]:
+            pairs = "; ".join(unclear[:_NAMED])
+            pairs += f"; and {len(unclear) - _NAMED} more under Paired tests" * (len(unclear) > _NAMED)
+            lines.append(f"{opening}{'no' if opening else 'No'} difference is shown between {pairs}.")
     if any(len(test["seeds"]) == 1 for test in results["tests"]):
         lines.append(
             "With one seed, a finding is about the models that were trained, not about their kinds: "
@@ -159,13 +165,12 @@ def _standing(name: str, tests: list[dict[str, Any]]) -> str:
         "worse": "On the test set it is worse than",
         "unclear": "The tests do not separate it from",
     }
+    if len(rivals["better"]) > _NAMED and not rivals["worse"] + rivals["unclear"]:
+        return f"{phrases['better']} the {len(rivals['better'])} other models that it was tested against."
     said = [f"{phrases[verdict]} {', '.join(names)}." for verdict, names in rivals.items() if names]
     return " ".join(said) or "The test set is too small, or the shared seeds too few, to test that."
 
 
 def _finding(test: dict[str, Any]) -> str:
-    size = f"{text(test['difference'], '+.2f', 100)} points"
-    size += f" ({text(test['interval'], '+.2f', 100)})" if test["interval"] else ""
-    if test["verdict"] == "unclear":
-        return f"{test['model']} against {test['against']}: {size}, which does not show a difference."
+    size = f"{text(test['difference'], '+.2f', 100)} points ({text(test['interval'], '+.2f', 100)})"
     return f"{test['model']} is {test['verdict']} than {test['against']}: {size}."

@@ -59,9 +59,10 @@ def of_comparison(results: dict[str, Any], models: list[Model]) -> dict[str, Tab
         "scores": Table(
             scored,
             *names,
+            Column("Unlabelled", lambda one: one.first.get("unlabelled_size") or None, ",d", is_minor=True),
             Column("Seeds", if_any(seeded, lambda model: len(model.runs)), "d", is_minor=True),
             *([_mean("Accuracy, %", "test.accuracy", is_minor=True), *by_span] if metric == "f1" else []),
-            _mean("Unseen words right, %", "unseen_accuracy", is_minor=True),
+            _mean("Unseen words, %", "unseen_accuracy", is_minor=True),
             spread,
             score,
             Column("95% interval", intervals.get, ".2f", 100),

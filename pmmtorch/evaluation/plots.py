@@ -17,6 +17,7 @@ COLOURS = {
     "hybrid": "#2e8b62",
     "converted": "#8a5cb8",
     "distilled": "#8a5cb8",
+    "em": "#b8365f",
 }
 STYLE = {
     "svg.fonttype": "none",
@@ -64,7 +65,7 @@ def reliability(curves: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> str:
 
 def likelihood_curve(values: Sequence[float], label: str) -> str:
     def draw(axes: Axes) -> None:
-        axes.plot(values, color=COLOURS["generative"], linewidth=1.6)
+        axes.plot(values, color=COLOURS["em"], linewidth=1.6)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
     return _svg(draw, xlabel="iteration", ylabel=label)
@@ -107,7 +108,7 @@ class Plots:
         ]
 
     def _curves(self, models: list[Model], alike: list[Model]) -> str:
-        scale = 100 if alike[0].values(self.path.replace("test", "dev")) else 1
+        scale = 1 if "dev_metric" in alike[0].first else 100
 
         def curve(run: dict[str, Any]) -> list[float]:
             return [scale * row["dev_score"] for row in run["history"]]
@@ -126,7 +127,7 @@ class Plots:
         curves = [curve(run) for model in alike for run in model.runs]
         low, high = min(min(one[len(one) // 4 :]) for one in curves), max(map(max, curves))
         margin = max(0.08 * (high - low), 0.002 * scale)
-        label = f"dev {self.title}, %" if scale == 100 else "dev score"
+        label = f"dev {self.title}, %" if scale == 100 else f"dev {alike[0].first['dev_metric']}"
         return _svg(draw, xlabel="epoch", ylabel=label, ylim=(low - margin, high + margin))
 
     def by_size(self, label: str) -> str:
@@ -143,9 +144,8 @@ class Plots:
 
     def by_weight(self) -> list[tuple[Model, str]]:
         """A panel for each training size at which some head was trained with several λ."""
-        lines = _grouped(
-            [one for one in self.models if one.weight is not None], lambda one: (one.head, one.size)
-        )
+        alike = [one for one in self.models if one.first["objective"] not in ("converted", "em")]
+        lines = _grouped(alike, lambda one: (one.head, one.size))
         panels = _grouped([line for line in lines if len(line) > 1], lambda line: line[0].size)
         return [(panel[0][0], self._weights(panel)) for panel in panels]
 

@@ -36,7 +36,7 @@ def html(document: dict[str, Any]) -> str:
     """The page for the content of a `report.json` or a `results.json`. All text from a corpus is escaped."""
     is_comparison, units = "runs" in document, summary.units(document)
     corpus = document.get("corpus", {"title": "Predictions"} | document)
-    models = summary.models(document.get("runs") or ([document["run"]] if "run" in document else []))
+    models = summary.models(document)
     metric = main_score(corpus["scheme"])
     page = _templates().get_template("comparison.html" if is_comparison else "evaluation.html")
     return page.render(
@@ -66,7 +66,7 @@ def exports(results: dict[str, Any]) -> dict[str, bytes]:
     """Each table of a comparison as CSV, Markdown and LaTeX, by file name. One without rows is empty."""
     return {
         f"{name}.{suffix}": encode(text) if table.items else b""
-        for name, table in listings.of_comparison(results, summary.models(results["runs"])).items()
+        for name, table in listings.of_comparison(results, summary.models(results)).items()
         for suffix, text in (("csv", table.csv()), ("md", table.markdown()), ("tex", table.latex()))
     }
 
@@ -78,7 +78,7 @@ def encode(text: str) -> bytes:
 
 def print_table(results: dict[str, Any]) -> None:
     """Print each model's test scores, averaged over its seeds."""
-    corpus, models = results["corpus"], summary.models(results["runs"])
+    corpus, models = results["corpus"], summary.models(results)
     sentences, words = summary.units(results)
     figures = [
         (sentences, "train_size", ",.0f", 1),

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
-from scipy import sparse, stats
+from scipy import sparse, special
 
 RESAMPLES = 1000
 LEVEL = 0.95
@@ -71,15 +71,19 @@ def estimate(by_seed: ndarray, draws: ndarray, support: int) -> dict[str, Any]:
         support: how many sentences bear on it. For a difference, those on which the two sides differ.
     """
     mean, seeds = float(by_seed.mean()), len(by_seed)
-    parts = [(draws.mean(0).var(ddof=1), max(support - 1, 1))]
+    by_test = variance = draws.mean(0).var(ddof=1)
+    parts = [(by_test, max(support - 1, 1))]
     if seeds > 1:
-        parts.append((by_seed.var(ddof=1) / seeds, seeds - 1))
-    variance = sum(part for part, _ in parts)
+        by_training = by_seed.var(ddof=1) / seeds
+        variance = by_test + by_training
+        # A few seeds may agree by luck, and would then seem not to matter: with two, false alarms would reach
+        # 13%. So the degrees of freedom go by the upper quartile of what their variance may be.
+        parts.append((by_training * (seeds - 1) / special.chdtri(seeds - 1, 0.75), seeds - 1))
     if variance < 1e-24:
         return {"mean": mean, "interval": None, "p": None if mean else 1.0}
-    freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-    margin = float(stats.t.ppf((1 + LEVEL) / 2, freedom) * variance**0.5)
-    p = float(2 * stats.t.sf(abs(mean) / variance**0.5, freedom))
+    freedom = sum(part for part, _ in parts) ** 2 / sum(part**2 / degrees for part, degrees in parts)
+    margin = float(special.stdtrit(freedom, (1 + LEVEL) / 2) * variance**0.5)
+    p = float(2 * special.stdtr(freedom, -abs(mean) / variance**0.5))
     return {"mean": mean, "interval": [mean - margin, mean + margin], "p": p}
 
 

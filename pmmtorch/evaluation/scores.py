@@ -89,7 +89,10 @@ def items(tags: list[str | None], gold: list[str | None], scheme: str | None) ->
         return {(tag, at, at) for at, tag in enumerate(scored) if tag}
     # seqeval knows only the prefixes B, I, E and S, and takes any other first letter for a span's as well.
     spelled = {tag: role + tag[1:] for tag in set(scored) if tag and (role := schemes.role(tag)) != "O"}
-    return set(get_entities([spelled.get(tag or "", "O") for tag in scored]))
+    # It is slow, so of each run of words outside the spans it gets only the first.
+    kept = [at for at, tag in enumerate(scored) if tag in spelled or scored[at - 1] in spelled]
+    entities = get_entities([spelled.get(scored[at] or "", "O") for at in kept])
+    return {(kind, kept[first], kept[last]) for kind, first, last in entities}
 
 
 def _well_formed(tags: Sequence[str | None], scheme: str) -> list[str | None]:

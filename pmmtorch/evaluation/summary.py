@@ -34,6 +34,7 @@ class Model:
     """One head, objective, λ and training size, with a run for each seed."""
 
     runs: list[dict[str, Any]]
+    reads_words: bool = True
 
     @property
     def first(self) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class Model:
         if source := self.first.get("converted_from"):
             return f"converted from {head_title(source)}"
         weight = f" λ={self.weight:g}" if self.first["objective"] == "hybrid" else ""
-        return f"{self.first['objective']}{weight}"
+        return "EM" if self.first["objective"] == "em" else f"{self.first['objective']}{weight}"
 
     @property
     def name(self) -> str:
@@ -66,7 +67,9 @@ class Model:
 
     @property
     def encoder(self) -> str:
-        return _ENCODERS.get(self.first["encoder"], str(self.first["encoder"]))
+        name = self.first["encoder"]
+        has_word_model = self.reads_words and self.first["objective"] != "em"
+        return "none" if name == "none" and not has_word_model else _ENCODERS.get(name, str(name))
 
     @property
     def size(self) -> int:
@@ -100,13 +103,15 @@ def head_title(name: str) -> str:
     return _HEADS.get(name, name.upper())
 
 
-def models(runs: list[dict[str, Any]]) -> list[Model]:
-    """The models in the order in which they were run, the largest training size first."""
+def models(document: dict[str, Any]) -> list[Model]:
+    """A report's or a comparison's models in the order of their runs, the largest training size first."""
+    runs = document.get("runs") or ([document["run"]] if "run" in document else [])
     groups: dict[tuple, list[dict[str, Any]]] = {}
     for run in runs:
         key = run["head"], run["objective"], run.get("generative_weight"), run["train_size"]
         groups.setdefault(key, []).append(run)
-    return sorted(map(Model, groups.values()), key=lambda model: -model.size)
+    found = [Model(group, units(document)[1] == "words") for group in groups.values()]
+    return sorted(found, key=lambda model: -model.size)
 
 
 def pairs(found: list[Model]) -> list[tuple[Model, Model]]:

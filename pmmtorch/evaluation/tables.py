@@ -40,6 +40,10 @@ class Table:
         self.items = list(items)
         self.columns = [one for one in columns if any(one.value(item) is not None for item in items)]
 
+    def where(self, key: str, *values: Any) -> "Table":
+        """The rows whose item, a dict, has one of these values under `key`."""
+        return Table([item for item in self.items if item[key] in values], *self.columns)
+
     def texts(self) -> list[list[str]]:
         return [[text(one.value(item), one.spec, one.scale) for one in self.columns] for item in self.items]
 

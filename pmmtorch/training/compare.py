@@ -5,8 +5,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from pmmtorch.training import feature_crf, run
-from pmmtorch.training.series import Series
+from pmmtorch.training import by_em, feature_crf, run
+from pmmtorch.training.series import Series, corpus_for
 from pmmtorch.training.settings import Config, Settings, require_number
 
 _LISTS = {"head": "heads", "objective": "objectives", "train_size": "sizes"}
@@ -39,7 +39,9 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
         chosen = settings.resolve(f"head={head}", f"objective={objective}", f"generative_weight={weight}")
         chosen = {key: value for key, value in chosen.items() if key not in (*_LISTS.values(), "seeds")}
         has_word_model = chosen["encoder"]["name"] == "none" and not feature_crf.is_chosen(chosen)
-        suited = chosen["objective"]["weight"] == 0 or has_word_model
+        suited = has_word_model if chosen["objective"]["weight"] else chosen["num_tags"] is None
+        if by_em.is_chosen(chosen) and chosen["head"]["name"] not in ("hmm", "pmc"):
+            suited = False
         aim = f"hybrid-weight{weight:g}" if objective == "hybrid" else objective
         for size, seed in itertools.product(sizes, seeds):
             name = f"{head}-{aim}{f'-size{size}' if size else ''}-seed{seed}"
@@ -50,12 +52,24 @@ def plan(settings: Settings, config: Config) -> list[tuple[str, Config]]:
             }
             (runs if suited else unsuited).append((head, chosen | own))
     if left_out := {head for head, _ in unsuited} - {head for head, _ in runs}:
-        log.warning(
-            "Left out, as only the discriminative objective suits them: %s", ", ".join(sorted(left_out))
-        )
+        log.warning("Left out, as none of the objectives suits them: %s", ", ".join(sorted(left_out)))
     if "generative_weight" in settings.overridden() and "hybrid" not in objectives:
         log.warning("generative_weight has no effect without hybrid among the objectives")
+    _keep_baselines(runs)
     return runs or unsuited[:1]  # building that one tells the user why it cannot run
+
+
+def _keep_baselines(runs: list[tuple[str, Config]]) -> None:
+    """Runs that can learn nothing from `data.unlabelled` go without it, if some other run can."""
+
+    def can_learn(one: Config) -> bool:
+        source = one["data"].get("unlabelled")
+        return bool(source and one["objective"]["weight"] and (source != "rest" or one["train_size"]))
+
+    if any(can_learn(one) for _, one in runs):
+        for _, one in runs:
+            if not can_learn(one):
+                one["data"] = one["data"] | {"unlabelled": None}
 
 
 def prepare(settings: Settings, config: Config) -> run.Job:
@@ -63,12 +77,12 @@ def prepare(settings: Settings, config: Config) -> run.Job:
     runs = plan(settings, config)
     corpus = run.load_corpus(config)
     for _, one in runs:
-        run.check(one, corpus)
+        run.check(one, corpus_for(one, corpus))
     if {None, whole := len(corpus.splits["train"])} <= {one["train_size"] for _, one in runs}:
         raise ValueError(f"sizes lists the whole training set twice: as null, and as {whole}")
     # A model on two sentences finds a bad option now, not after the runs before it.
     for one in {(head, one["objective"]["name"]): one for head, one in runs}.values():
-        run.Run(one | {"train_size": min(2, whole)}, corpus)
+        run.Run(one | {"train_size": min(2, whole)}, corpus_for(one, corpus))
     shared, digest = _shared(config, [one for _, one in runs]), run.digest(corpus)
     return run.Job(shared, digest, Series(shared, digest, runs, corpus).execute)
 

@@ -5,6 +5,7 @@ Each run's own folder is the record of it. The comparison's files are made from 
 
 import json
 import logging
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,13 @@ _CONVERTED_HEAD = "causal_crf"
 _TWIN = "converted"
 
 log = logging.getLogger(__name__)
+
+
+def corpus_for(config: Config, corpus: Corpus) -> Corpus:
+    """The corpus, without its unlabelled sentences for a run whose settings have none."""
+    if config["data"].get("unlabelled") is None and (corpus.unlabelled or corpus.rest):
+        return replace(corpus, unlabelled=[], rest=False)
+    return corpus
 
 
 class Series:
@@ -40,7 +48,7 @@ class Series:
                 if name in finished:
                     log.info("%s: finished earlier", title)
                 else:
-                    self._attempt(name, title)
+                    self._attempt(name, config, title)
             if self.failed and not self.reports:
                 raise ValueError(f"every run failed; {self.failed[0]['folder']}: {self.failed[0]['error']}")
             ranks.first(self._publish)
@@ -51,14 +59,14 @@ class Series:
                     + "".join(f"\n  {one['folder']}: {one['error']}" for one in self.failed)
                 )
 
-    def _attempt(self, name: str, title: str) -> None:
+    def _attempt(self, name: str, config: Config, title: str) -> None:
         def record(row: dict[str, Any]) -> None:
             self.reports[name] = self._examine(name, current, current.tagger, row)
             for stem, document in zip(("report", _TWIN), self.reports[name], strict=False):
                 reports.write(self.output / name, document, stem)
 
         try:
-            current = run.Run(self.runs[name][1], self.corpus)
+            current = run.Run(config, corpus_for(config, self.corpus))
             current.execute(title, self.digest, record)
         except Exception as error:
             if ranks.count() > 1:  # The other processes have ended, or wait somewhere else.
@@ -74,9 +82,7 @@ class Series:
         """The run's report, and for a causal CRF that of its generative twin, which is saved too."""
         head = self.runs[name][0]
         taggers = [(tagger, row | {"head": head, "folder": name})]
-        is_causal = tagger.look_ahead < float("inf") and not self.corpus.reads_vectors
-        if head == _CONVERTED_HEAD and is_causal and tagger.head.max_duration is None:
-            twin = tagger.to_generative()
+        if head == _CONVERTED_HEAD and (twin := _twin(tagger)) is not None:
             twin.save(self.output / name / _TWIN, overwrite=True)
             taggers.append((twin, _twin_row(tagger, twin, taggers[0][1], self.corpus)))
         examine = partial(reports.examine, corpus=self.corpus, training=source.sentences)
@@ -85,7 +91,8 @@ class Series:
     def _finished(self) -> set[str]:
         """Read the finished runs' reports. Refuse a folder that holds anything but a part of this plan."""
         saved = self.output / "config.yaml"
-        if not saved.is_file() or b"\nheads:" not in b"\n" + saved.read_bytes():
+        has_runs = saved.is_file() and any(self.output.glob("runs/*/config.yaml"))
+        if not has_runs or b"\nheads:" not in b"\n" + saved.read_bytes():
             folder.is_finished(self.shared, self.digest)  # which raises for any other job's files
         for path in sorted(self.output.glob("runs/*/metrics.json")):
             if f"runs/{path.parent.name}" not in self.runs:
@@ -95,7 +102,7 @@ class Series:
                 )
         for name, (_, config) in self.runs.items():
             if (self.output / name).exists():
-                current = run.Run(config, self.corpus)
+                current = run.Run(config, corpus_for(config, self.corpus))
                 if folder.is_finished(current.resolved_config(), self.digest):
                     self.reports[name] = self._recall(name, current)
         return set(self.reports)
@@ -150,6 +157,15 @@ def _read(path: Path) -> dict[str, Any]:
     if version > folder.FORMAT_VERSION:
         raise ValueError(f"{path} has format {version}, which is newer than this release: upgrade pmmtorch")
     return content
+
+
+def _twin(tagger: Tagger) -> Tagger | None:
+    """Options may have made the CRF one that does not convert, which is no reason to lose its run."""
+    try:
+        return tagger.to_generative()
+    except ValueError as error:
+        log.warning("The comparison has no converted model: %s", error)
+        return None
 
 
 def _twin_row(source: Tagger, twin: Tagger, row: dict[str, Any], corpus: Corpus) -> dict[str, Any]:

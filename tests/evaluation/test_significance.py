@@ -48,7 +48,18 @@ def test_the_two_sources_of_variance_combine_as_in_a_t_test():
     )
     draws = np.tile(sample / 12**0.5, (4, 1))  # with the variance of the sample's mean
     welch = stats.ttest_ind(gaps, sample - sample.mean(), equal_var=False)
-    assert resampling.estimate(gaps, draws, 12)["p"] == pytest.approx(welch.pvalue)
+    error = abs(gaps.mean() / welch.statistic)
+    margin = np.ptp(resampling.estimate(gaps, draws, 12)["interval"]) / 2
+    assert stats.t.ppf(0.975, welch.df) < margin / error < stats.t.ppf(0.975, 3)
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_seeds_that_agree_by_luck_raise_few_false_alarms(seeds):
+    """The worst case for Welch's test, which reaches 13% with two seeds: they matter five times as much."""
+    random = np.random.default_rng(0)
+    gaps = random.normal(size=(6000, 1)) + 5 * random.normal(size=(6000, seeds))
+    draws = np.tile([-1.0, 0.0, 1.0], (seeds, 1))  # of variance 1
+    assert np.mean([resampling.estimate(gap, draws, 500)["p"] < 0.05 for gap in gaps]) < 0.065
 
 
 @pytest.mark.parametrize(
@@ -83,9 +94,11 @@ def test_the_summary_says_only_what_the_tests_support():
     found = results(gold, systems)
     assert [test["verdict"] for test in found["tests"]] == ["unclear", "unclear", "better"]
     assert found["tests"][0]["difference"] > 0.03  # large, but it comes and goes with the seed
-    leader, objective, _ = found["summary"]
+    leader, objective = found["summary"]
     assert leader.startswith("PMM discriminative") and "worse than CRF discriminative." in leader
-    assert "better" not in " ".join(found["summary"]) and "does not show a difference" in objective
+    assert "better" not in " ".join(found["summary"]) and objective.startswith(
+        "No difference is shown between PMM gen"
+    )
     scores = [run["test"]["accuracy"] for run in found["runs"][3:6]]
     assert [found["models"][1][key] for key in ("mean", "sd")] == pytest.approx(
         [np.mean(scores), stats.tstd(scores)]

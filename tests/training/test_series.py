@@ -74,6 +74,22 @@ def test_a_comparison_grows_but_never_mixes_or_drops_runs(capsys):
     assert result("a") == before
 
 
+def test_the_users_own_config_is_not_taken_for_a_comparison(capsys):
+    Path("a").mkdir()
+    Path("a/config.yaml").write_text("heads: [hmm]  # mine\n")
+    assert "already holds" in failure(capsys, *COMMAND)
+    assert Path("a/config.yaml").read_text().endswith("mine\n")
+
+
+def test_discriminative_runs_are_baselines_without_the_unlabelled_sentences():
+    main([*COMMAND, "data.unlabelled=rest", "sizes=[10]", "self_training=0"])
+    runs = json.loads(Path("a/results.json").read_text())["runs"]
+    assert [(run["objective"], run["unlabelled_size"]) for run in runs] == [
+        ("discriminative", 0),
+        ("generative", 6),
+    ]
+
+
 def test_when_every_run_fails_there_is_no_report(capsys):
     message = failure(capsys, *COMMAND, "heads=[crf]", "trainer.learning_rate=1e30", "trainer.batch_size=2")
     assert "every run failed" in message and "NaN" in message
