@@ -4,7 +4,8 @@
 
 A time is that of a whole `fit`, input checks included, divided by its iterations. Before any is reported,
 our log-likelihood must be within 1e-6 of "scaling" at every iteration. "log" is so slow that it gets one
-iteration, and rounds more, so it must agree to ten digits.
+iteration, and rounds more, so it must agree to ten digits. A larger gap passes only if a variance has
+collapsed, as it can with few positions for each state.
 """
 
 import argparse
@@ -63,6 +64,12 @@ def starting_pair(law, states, values, symbols):
     return head, peer
 
 
+def has_collapsed(model):
+    """Whether some deviation is at our floor. hmmlearn has none, so the two then part."""
+    scales = torch.linalg.svdvals(model.factor) if model.is_full else model.factor
+    return scales.min() < 1.001 * model.min_scale
+
+
 def timed(run, model, seconds=0.3):
     """The median time of `run` on a fresh copy of `model`, and its result. A slow call runs once."""
     times = []
@@ -81,7 +88,7 @@ def compare(law, states, rows, longest, symbols, size, iterations):
 
     def ours(model):
         options = {"iterations": iterations, "tolerance": 0, "prior": 0, "initialise": False}
-        return em.fit(model, sequences, **options).log_likelihoods[:-1]
+        return em.fit(model, sequences, **options).log_likelihoods[:-1], model
 
     def theirs(implementation, steps, model):
         model.set_params(implementation=implementation, n_iter=steps)
@@ -89,13 +96,14 @@ def compare(law, states, rows, longest, symbols, size, iterations):
         return list(model.fit(values.reshape(len(values), -1), lengths).monitor_.history)
 
     ours(copy.deepcopy(head))
-    seconds, expected = timed(ours, head)
+    seconds, (expected, fitted) = timed(ours, head)
     times, gaps = [seconds / iterations], []
     for implementation, steps in (("scaling", iterations), ("log", 1)):
         seconds, found = timed(partial(theirs, implementation, steps), peer)
         times.append(seconds / steps)
         gaps.append(np.abs(np.subtract(found, expected[:steps])).max())
-    assert gaps[0] < 1e-6 and gaps[1] < 1e-10 * abs(expected[0]), gaps
+    assert gaps[1] < 1e-10 * abs(expected[0]), gaps
+    assert gaps[0] < 1e-6 or (law != "categorical" and has_collapsed(fitted.observation_model)), gaps
     return [1000 * seconds for seconds in times], gaps[0]
 
 

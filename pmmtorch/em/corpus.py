@@ -161,7 +161,7 @@ def _array(values: Any) -> np.ndarray:
 def _tensor(values: Any) -> Tensor:
     array = _array(values)
     kind = {"f": np.float64, "b": np.bool_}.get(array.dtype.kind, np.int64)
-    return torch.from_numpy(np.require(array, kind, "CW"))
+    return torch.from_numpy(np.require(array, kind, ["C", "W"]))
 
 
 def _integers(name: str, values: Tensor) -> Tensor:

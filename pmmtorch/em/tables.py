@@ -131,7 +131,7 @@ class Lengths(Frequencies):
     def begin(self, afresh: bool) -> None:
         durations = self.head.durations
         if afresh:
-            durations = Durations(*durations.lengths.weight.shape, True).to(self.weight.device)
+            durations = Durations(len(self.weight), self.head.max_duration, True).to(self.weight.device)
         self.take(as_array(durations.scores(self.head.legal(self.weight))[self.part]))
 
     def write(self) -> None:
