@@ -16,7 +16,7 @@ from numpy import ndarray
 
 from pmmtorch.data import arrays, folders, gold
 from pmmtorch.data.corpus import SPLITS, Corpus
-from pmmtorch.data.lines import TextFile, name_of, suffix_of
+from pmmtorch.data.lines import TextFile, suffix_of
 from pmmtorch.data.records import Column, Columns, Tagged, as_choice
 from pmmtorch.data.tables import Layout, Table, holds_vectors, tag_name
 from pmmtorch.vectors import as_sequences
@@ -122,7 +122,7 @@ def _read(source: Any, layout: Layout, size: int | None = None) -> Recordings:
         sequences, tags, columns = arrays.read(path, layout)
         found = Recordings(sequences, tags, str(source), columns)
     else:
-        found = _from_table(Table(TextFile(source), layout), name_of(source))
+        found = _from_table(Table(TextFile(str(source)), layout))
     try:
         checked = as_sequences(found.sequences, tag_lists=found.tags)
     except ValueError as error:
@@ -138,7 +138,7 @@ def _read(source: Any, layout: Layout, size: int | None = None) -> Recordings:
 
 def check_size(name: str, width: int, size: int | None) -> None:
     if size not in (None, width):
-        raise ValueError(f"{name} has {width} features, but the model reads {size}; set feature_columns")
+        raise ValueError(f"{name} has {width} features, but the model reads {size}; is label_column right?")
 
 
 def _from_memory(source: Any) -> Recordings:
@@ -159,7 +159,7 @@ def _from_memory(source: Any) -> Recordings:
     return Recordings(sequences, [list(map(name, row)) for row in rows])
 
 
-def _from_table(table: Table, name: str) -> Recordings:
+def _from_table(table: Table) -> Recordings:
     values = array.array("d")
     tags: list[list[Any]] = []
     for step in table:
@@ -168,7 +168,9 @@ def _from_table(table: Table, name: str) -> Recordings:
         values.extend(step.vector)
         tags[-1].append(step.tag)
     vectors = np.array(values).reshape(-1, len(table.features))
-    return Recordings(np.split(vectors, np.cumsum(list(map(len, tags)))[:-1]), tags, name, table.columns)
+    return Recordings(
+        np.split(vectors, np.cumsum(list(map(len, tags)))[:-1]), tags, table.name, table.columns
+    )
 
 
 def load_vectors(

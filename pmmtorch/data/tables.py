@@ -140,7 +140,9 @@ class Table:
                     + ", ".join(map(self._title, candidates))
                 )
             self.label = next(iter(candidates), None)
-        self.features = taken or [at for at in rest if at != self.label]
+        texts = {at: "".join(row[at] for row in rows) for at in rest}
+        remarks = [at for at, text in texts.items() if text and not re.search(r"\d|^(nan|inf)+$", text, re.I)]
+        self.features = taken or [at for at in rest if at != self.label and at not in remarks]
         if not self.features or self.label in taken:
             raise ValueError(f"{self.name}: no column is left for the features; set feature_columns")
         self.columns: dict[str, Any] = {
@@ -166,8 +168,7 @@ class Table:
             return column % self.width
         named = f", named {', '.join(self.heading)}" if self.heading else ""
         raise ValueError(
-            f"{option}={column} is not a column of {self.name}, which has "
-            f"0 to {self.width - 1}{named}"
+            f"{option}={column} is not a column of {self.name}, which has 0 to {self.width - 1}{named}"
         )
 
     def _split(self, line: str, number: int) -> list[str]:

@@ -17,7 +17,7 @@ from pmmtorch.vocabulary import Lexicon, Sentences, check_sentences
 
 
 def build(
-    sentences: Sequence[Any],
+    sentences: Any,
     tag_lists: TagLists | None,
     head: Mapping | str,
     encoder: Mapping | str | None,

@@ -123,6 +123,17 @@ class VectorTagger(DirectTagger):
         tagger.encoder.embed.standard.measure(torch.from_numpy(np.concatenate(sequences)))
         return tagger
 
+    def warm_up(self, sequences: Sequence[Any], tag_lists: TagLists, seed: int = 0) -> None:
+        """Give a generative head a few steps of EM. By gradient alone, its moves take long to grow sticky."""
+        options = self.config["head"]
+        if options["name"] == "pmm":  # It starts as the PMC that has all its weights but the LSTM's.
+            options = options | {"name": "pmc"}
+        twin = VectorTagger(self.size, self.labels, {"head": options, "encoder": None})
+        twin.fit_em(sequences, tag_lists, restarts=2, iterations=10, seed=seed)
+        # EM gives a forbidden move the logit -inf, which no optimiser bears. The head masks it anyway.
+        weights = {name: value.nan_to_num(neginf=-30.0) for name, value in twin.state_dict().items()}
+        self.load_state_dict(weights, strict=False)
+
     def describe(self, vectors: Sequence[Any]) -> Tensor:
         """The vectors as `[U,size]`, in float64."""
         rows = [np.atleast_1d(row.tolist() if isinstance(row, Tensor) else row) for row in vectors]

@@ -40,7 +40,8 @@ def guess(
     tagger: Tagger, sentences: Sequence[Any], counted: Sequence[Sequence[Any]] | None
 ) -> list[list[str]]:
     """The best tags. A word that was `counted` with a tag is left out, so as not to confirm itself."""
-    corpus, guesses = tagger.encode(sentences, counted), {}
+    corpus = tagger.encode(sentences, counted)
+    guesses: dict[int, list[str]] = {}
     with evaluating(tagger):
         for group in corpus.by_length(min(2048, 2**24 // tagger.head.num_states**2)):
             chain = tagger(corpus.batch(group).to(tagger.device), leave_out=counted is not None)

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import logging
+import math
 import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -217,13 +219,14 @@ class Run:
             return row | ranks.first(
                 lambda: by_em.fit(self.tagger, *self.lessons, self.config, title) | self.measure()
             )
-        started, guesses = time.perf_counter(), None
-        for number in range(self.rounds):
-            self._train(f"{title}, {f'round {number}' if number else 'labelled only'}", is_last=False)
-            guesses = ranks.first(partial(few_labels.guess, self.tagger, self.raw, guesses))
-            self._learn_from(guesses, self.tagger.labels)
-        earlier = time.perf_counter() - started if self.rounds else 0.0
-        training = self._train(f"{title}, round {self.rounds}" if self.rounds else title, is_last=True)
+        started, steps = time.perf_counter(), None
+        if self.rounds:
+            steps, title = self._teach(title), f"{title}, round {self.rounds}"
+        elif isinstance(self.tagger, VectorTagger) and self.tagger.is_generative:
+            torch.manual_seed(self.config["seed"])
+            self.tagger.warm_up(*self.lessons, self.config["seed"])
+        earlier = time.perf_counter() - started
+        training = self._train(title, steps, is_last=True)
         seconds = training.history[-1]["seconds"]
         return row | {
             **ranks.first(self.measure),
@@ -234,7 +237,21 @@ class Run:
             "history": training.history,
         }
 
-    def _train(self, title: str, is_last: bool) -> loop.Training:
+    def _teach(self, title: str) -> int:
+        """Self-training up to its last round. Returns how many batches a round is to learn from.
+
+        That is twice as many as the labelled sentences alone needed: more only fits the guesses' errors.
+        """
+        alone = self._train(f"{title}, labelled only")
+        steps, guesses = 2 * alone.best_epoch * len(alone.batches), None
+        for number in range(self.rounds):
+            if number:
+                self._train(f"{title}, round {number}", steps)
+            guesses = ranks.first(partial(few_labels.guess, self.tagger, self.raw, guesses))
+            self._learn_from(guesses, self.tagger.labels)
+        return steps
+
+    def _train(self, title: str, steps: int | None = None, is_last: bool = False) -> loop.Training:
         """Fit the tagger by gradient. Only the last round of self-training has checkpoints and loggers."""
         torch.manual_seed(self.config["seed"] + _SEEDS_BETWEEN_RANKS * ranks.rank())  # for dropout
         lengths = list(map(len, self.lessons[0]))
@@ -248,7 +265,12 @@ class Run:
             predicted = ranks.spread(self.tagger.predict, dev_sentences)
             return score(dev_tags, predicted, self.corpus.scheme)[metric]
 
-        training = loop.Training(self.tagger, self.loss, dev_score, self.recipe, batches)
+        recipe = self.recipe
+        if steps is not None and recipe.max_epochs is None:
+            recipe = replace(
+                recipe, max_epochs=min(math.ceil(steps / len(batches)), recipe.plan(len(batches))[0])
+            )
+        training = loop.Training(self.tagger, self.loss, dev_score, recipe, batches)
         output = Path(self.config["output_dir"])
         chosen = ranks.each(lambda: self.loggers(output) if is_last and not ranks.rank() else [])
         loop.fit(training, title, f"dev {metric}", output / folder.CHECKPOINT if is_last else None, chosen)

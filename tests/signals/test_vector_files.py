@@ -22,6 +22,7 @@ def assert_read(found, tags=TAGS):
         CSV,
         "\ufeff" + CSV.replace("\n", "\r\n"),
         CSV.replace(",", "\t"),
+        CSV.replace("\n", ",checked\n"),
         CSV.replace(",", ";").replace(".", ","),
         "Trial of 2024,,,,\n,,,,\n" + CSV + ",,,,\n",
         "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CSV.splitlines()),
@@ -30,7 +31,7 @@ def assert_read(found, tags=TAGS):
             for p in zip(SEQUENCES, TAGS, strict=True)
         ),
     ],
-    ids=["plain", "windows", "tabs", "decimal commas", "title", "quoted", "blank lines"],
+    ids=["plain", "windows", "tabs", "remarks", "decimal commas", "title", "quoted", "blank lines"],
 )
 def test_tables_as_they_are_saved(text, tmp_path):
     (tmp_path / "a.csv").write_bytes(text.encode())
