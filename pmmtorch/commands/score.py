@@ -1,6 +1,5 @@
 """The `score` and `evaluate` commands."""
 
-import atexit
 import gc
 import json
 import sys
@@ -21,11 +20,10 @@ from pmmtorch.text import tokenize
 
 
 def run(arguments: Namespace) -> None:
-    # The libraries and the corpus are a million objects that never die. Searching them for garbage, as they
-    # are made and again at exit, would take a quarter of the time.
+    # The libraries and the corpus are a million objects that never die. Searching them for garbage as they
+    # are made would take a sixth of the time.
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
     try:
         _run(arguments)
     finally:

@@ -88,9 +88,11 @@ def conclude(results: dict[str, Any], reports: Sequence[dict[str, Any]]) -> dict
         for question, model, other in _questions(models, leaders)
         if (found := scores.difference(model, other))
     ]
-    for test, adjusted in zip(tests, resampling.holm([test["p"] for test in tests]), strict=True):
-        verdict = "better" if test["difference"] > 0 else "worse"
-        test |= {"adjusted_p": adjusted, "verdict": verdict if adjusted < 1 - resampling.LEVEL else "unclear"}
+    for leader in leaders:  # Each training size is an experiment of its own.
+        family = [test for test in tests if test["train_size"] == leader.size]
+        for test, p in zip(family, resampling.holm([test["p"] for test in family]), strict=True):
+            verdict = "better" if test["difference"] > 0 else "worse"
+            test |= {"adjusted_p": p, "verdict": verdict if p < 1 - resampling.LEVEL else "unclear"}
     results["tests"] = tests
     return results | {"summary": _summary(results, leaders)}
 
@@ -148,6 +150,11 @@ def _summary(results: dict[str, Any], leaders: list[Model]) -> list[str]:
         lines.append(
             "With one seed, a finding is about the models that were trained, not about their kinds: "
             "another seed may change it. seeds=3 or more measures that."
+        )
+    if any(len(test["seeds"]) == 2 for test in results["tests"]):
+        lines.append(
+            "Two seeds say little about how far seeds may differ, so even a large difference may stay "
+            "unclear. Use seeds=3 or more."
         )
     return lines
 

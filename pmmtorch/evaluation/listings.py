@@ -70,7 +70,7 @@ def of_comparison(results: dict[str, Any], models: list[Model]) -> dict[str, Tab
         "tests": Table(
             results["tests"],
             Column("Model", itemgetter("model")),
-            Column("Against", itemgetter("against")),
+            Column("Against", itemgetter("against"), is_minor=True),
             Column(units[0].title(), if_any(len(names) > 1, itemgetter("train_size")), ",d"),
             Column("Verdict", itemgetter("verdict")),
             Column("p", itemgetter("p"), P_VALUE, is_minor=True),

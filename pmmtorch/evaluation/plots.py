@@ -38,11 +38,11 @@ _HYBRIDS = (COLOURS["hybrid"], "#93b52f", "#0f4d3a", "#35b5b0", "#6b6b1e")
 _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "*": "★", "P": "✚", "X": "✖"}
 
 
-def _svg(draw: Callable[[Axes], Any], height: float = 2.3, **options: Any) -> str:
+def _svg(draw: Callable[[Axes], Any], height: float = 2.3, left: float = 0.21, **options: Any) -> str:
     file = io.StringIO()
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(3.3, height))
-        axes = figure.add_axes((0.19, 0.48 / height, 0.75, 1 - 0.58 / height), **options)
+        axes = figure.add_axes((left, 0.48 / height, 0.94 - left, 1 - 0.58 / height), **options)
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         draw(axes)
         figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
@@ -58,7 +58,7 @@ def reliability(curves: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> str:
         for calibration, style in curves:
             bins = [one for one in calibration["bins"] if one["count"] >= 10]
             points = ([100 * one[key] for one in bins] for key in ("confidence", "accuracy"))
-            axes.plot(*points, **{"marker": "o", "markersize": 4, "linewidth": 1.2} | style)
+            axes.plot(*points, markersize=4, linewidth=1.2, **style)
 
     return _svg(draw, 2.9, xlabel="confidence, %", ylabel="right, %", xlim=(-3, 103), ylim=(-3, 103))
 
@@ -68,7 +68,7 @@ def likelihood_curve(values: Sequence[float], label: str) -> str:
         axes.plot(values, color=COLOURS["em"], linewidth=1.6)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
-    return _svg(draw, xlabel="iteration", ylabel=label)
+    return _svg(draw, left=0.28, xlabel="iteration", ylabel=label)
 
 
 class Plots:
@@ -128,7 +128,8 @@ class Plots:
         low, high = min(min(one[len(one) // 4 :]) for one in curves), max(map(max, curves))
         margin = max(0.08 * (high - low), 0.002 * scale)
         label = f"dev {self.title}, %" if scale == 100 else f"dev {alike[0].first['dev_metric']}"
-        return _svg(draw, xlabel="epoch", ylabel=label, ylim=(low - margin, high + margin))
+        left = 0.21 if scale == 100 else 0.28
+        return _svg(draw, left=left, xlabel="epoch", ylabel=label, ylim=(low - margin, high + margin))
 
     def by_size(self, label: str) -> str:
         def draw(axes: Axes) -> None:
