@@ -20,7 +20,8 @@ class WordScorer:
     def __init__(self, head: Any, rows: Tensor) -> None:
         self.head, self.model = head, head.observation_model
         self.words = PreparedWords(self.model.terms(rows), self.model.classes.tables())
-        self.has_context = isinstance(head, PMC | PMM) and not head.training and len(rows) > 0
+        may_share = not (head.training or torch.compiler.is_exporting())  # A graph cannot count its types.
+        self.has_context = isinstance(head, PMC | PMM) and may_share and len(rows) > 0
         if self.has_context:
             self.arriving = self.words.tables[0].unflatten(1, (-1, head.num_states))
             self.moving = self.arriving[:, :-1].flatten(1).contiguous()
