@@ -104,22 +104,25 @@ def test_annotations_are_exact(case, options, scheme):
     assert spans
 
 
-def test_each_decoding_gives_its_own_best_legal_tags():
+def test_each_decoding_gives_its_own_best_legal_tags(tmp_path):
     tagger, answers = build("crf-simple", LATENT, "BIOES", noise=0.2), set()
     sentences = [text(4, seed) for seed in range(8)]
     chain = tagger.chain(sentences)
     likeliest = [list(max(law, key=law.get)) for law in (tag_law(tagger, words) for words in sentences)]
     joint = tagger.labels.decode(chain.chain.viterbi() // 2)
     assert tagger.decoding == "marginals"
-    for tagger.decoding, expected in {
+    for decoding, expected in {
         "marginals": tagger.labels.decode(chain.decode()),
         "search": likeliest,
         "joint": joint,
     }.items():
+        tagger.decoding = decoding
         assert tagger.predict(sentences) == expected
         assert not any(find_break(tags, "BIOES") for tags in expected)
         answers.add(str(expected))
     assert len(answers) == 3
+    tagger.save(tmp_path / "model")
+    assert Tagger.load(tmp_path / "model").decoding == "joint"
 
 
 @both_options
@@ -222,6 +225,7 @@ def test_what_is_not_offered_is_refused(tmp_path):
     for problem, call in {
         "decoding must be one of": lambda: build("hmm", LATENT | {"decoding": "best"}),
         "decoding needs num_latent": lambda: build("hmm", {"decoding": "search"}),
+        "must be one of marginals": lambda: setattr(build("hmm", LATENT), "decoding", "viterbi"),
         "num_latent of the head hmm must be a whole number": lambda: build("hmm", {"num_latent": 1.5}),
         "max_duration of the head hmm must be a whole number": lambda: build("hmm", {"max_duration": 0}),
         "is not converted": lambda: build("crf-lstm", DURATIONS).to_generative(),
@@ -234,17 +238,28 @@ def test_what_is_not_offered_is_refused(tmp_path):
             call()
 
 
-@pytest.mark.parametrize("option", ["head.num_latent=2", "head.max_duration=3"])
-def test_from_the_command_line(option, tmp_path, capsys):
+@pytest.mark.parametrize("head", ["triplet", "hidden_crf", "semi_hmm", "semi_crf"])
+def test_from_the_command_line(head, tmp_path, capsys):
     pytest.importorskip("hydra")
-    small = ["head=hmm", "objective=generative", "train_size=100", "trainer.max_epochs=1"]
-    assert not main(["train", *small, option, f"output_dir={tmp_path / 'run'}"])
+    small, is_latent = ["data.sentences=60", "trainer.max_epochs=1"], not head.startswith("semi")
+    assert not main(["train", f"head={head}", *small, f"output_dir={tmp_path / 'run'}"])
     model, words = str(tmp_path / "run" / "model"), tmp_path / "words.txt"
     words.write_text("Ada lived in Paris .\n")
+    assert ("states a tag" if is_latent else "durations to 8") in (
+        tmp_path / "run" / "report.html"
+    ).read_text()
     capsys.readouterr()
     assert not main(["tag", model, str(words), "--format", "jsonl", "--k-best", "2"])
     answer = json.loads(capsys.readouterr().out)
-    assert len(answer["k_best"]) == 2 and answer.get("k_best_certified") == ("latent" in option or None)
+    assert len(answer["k_best"]) == 2 and answer.get("k_best_certified") == (is_latent or None)
+    searching = ["tag", model, str(words), "--format", "jsonl", "--decoding", "search"]
+    if is_latent:
+        main(searching)
+        assert json.loads(capsys.readouterr().out)["tags"] == answer["k_best"][0]["tags"]
+    else:
+        with pytest.raises(SystemExit):
+            main(searching)
+        assert "decoding needs num_latent" in capsys.readouterr().err
     with pytest.raises(SystemExit):
         main(["distill", f"teacher={model}", "data=sample", f"output_dir={tmp_path / 'student'}"])
     assert "the teacher has num_latent or max_duration" in capsys.readouterr().err
