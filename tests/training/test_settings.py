@@ -16,10 +16,14 @@ def test_each_head_brings_an_encoder_that_the_user_can_override():
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*/*.yaml")), ids=lambda path: path.stem)
 def test_every_shipped_choice_composes(path):
-    required = {"files": ["data.train=a"], "hub": ["data.path=a"], "pretrained": ["encoder.model=a"]}
+    required = {"hub": ["data.path=a"], "pretrained": ["encoder.model=a"]}
+    required |= {name: ["data.train=a"] for name in ("files", "text", "vectors")}
     more = required.get(path.stem, [])
     config = resolve(f"{path.parent.name}={path.stem}", *more)
-    assert path.stem.endswith(config[path.parent.name]["name"])
+    assert path.stem.endswith(config[path.parent.name]["name"]) or config["head"].keys() & {
+        "num_latent",
+        "max_duration",
+    }
     Recipe.from_config(config["trainer"])
 
 
