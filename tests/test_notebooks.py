@@ -33,6 +33,10 @@ def test_triplet_page():
     run_examples("triplet.md")
 
 
+def test_semi_markov_page():
+    run_examples("semi-markov.md")
+
+
 def test_migration_page():
     pytest.importorskip("torchcrf")
     run_examples("migration.md")
