@@ -70,9 +70,9 @@ class Durations(nn.Module):
         """`scores`, in the form that a stream needs."""
         lengths = Lengths._make([x if x is None else x.cpu().double() for x in (*self.scores(legal), None)])
         ongoing, beyond = lengths.opened().last(), lengths.stay()[:, None]
-        stay = torch.cat([ongoing[:, :-1].diff(dim=1), beyond, beyond], 1)
+        onward = torch.cat([ongoing[:, :-1].diff(dim=1), beyond, beyond], 1)
         stay, leave = (
-            x.where(ongoing > -math.inf, -math.inf).numpy() for x in (stay, lengths.closed() - ongoing)
+            x.where(ongoing > -math.inf, -math.inf).numpy() for x in (onward, lengths.closed() - ongoing)
         )
         return Hazards(ongoing[:, 0].numpy(), stay, leave, np.zeros_like(leave) if self.censored else leave)
 
