@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -36,11 +37,20 @@ def as_sequence(values: Any, size: int | None = None) -> ndarray:
     return array
 
 
+def as_step(values: Any, size: int) -> ndarray:
+    """One vector, or a number if `size` is 1, as finite float64 `[size]`."""
+    with suppress(ValueError):
+        vector = np.array(values.tolist() if hasattr(values, "detach") else values, ndmin=1)
+        if vector.dtype.kind in "biuf" and vector.shape == (size,) and np.isfinite(vector).all():
+            return vector.astype(np.float64)
+    raise ValueError(f"a step must be {size} finite numbers, got {values!r:.80}")
+
+
 def as_sequences(
     sequences: Sequence[Any], size: int | None = None, tag_lists: Sequence[Sequence] | None = None
 ) -> list[ndarray]:
     """Each sequence by `as_sequence`. All must be as wide, and as long as their tags."""
-    if getattr(sequences, "ndim", None) == 2 and size is None:
+    if getattr(sequences, "ndim", None) == 2 and size != 1:
         raise ValueError(
             f"expected a list of sequences, got one array {list(np.shape(sequences))}: wrap it in [ ]"
         )

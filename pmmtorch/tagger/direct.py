@@ -14,14 +14,13 @@ from torch import Tensor
 from pmmtorch.heads.base import AnyChain
 from pmmtorch.labels import Labels
 from pmmtorch.nets import Bigram, Categorical, Gaussian
-from pmmtorch.nets.gaussian import Signal
-from pmmtorch.nets.layers import State
 from pmmtorch.tagger import parts
 from pmmtorch.tagger.batches import Batch, EncodedCorpus, EncodedVectors
-from pmmtorch.tagger.reader import Place, Reader, _join, _split
+from pmmtorch.tagger.direct_reader import DirectReader, GaussianHMMReader
+from pmmtorch.tagger.reader import Reader
 from pmmtorch.tagger.tagger import Tagger, TagLists
 from pmmtorch.text import Token, tokenize
-from pmmtorch.vectors import as_sequence, as_sequences
+from pmmtorch.vectors import as_sequences, as_step
 from pmmtorch.vocabulary import Sentences, check_word
 
 if TYPE_CHECKING:
@@ -58,7 +57,8 @@ class DirectTagger(Tagger):
         super()._check_generative(action)
 
     def _reader(self) -> Reader:
-        return self._remembered(DirectReader)
+        is_plain = self.reads_vectors and self.encoder is None and self.config["head"]["name"] == "hmm"
+        return self._remembered(GaussianHMMReader if is_plain else DirectReader)
 
 
 class VectorTagger(DirectTagger):
@@ -136,14 +136,10 @@ class VectorTagger(DirectTagger):
 
     def describe(self, vectors: Sequence[Any]) -> Tensor:
         """The vectors as `[U,size]`, in float64."""
-        rows = [np.atleast_1d(row.tolist() if isinstance(row, Tensor) else row) for row in vectors]
-        return torch.from_numpy(as_sequence(rows, self.size))
+        return torch.from_numpy(np.stack([as_step(vector, self.size) for vector in vectors]))
 
     def check_step(self, step: Any) -> None:
-        try:
-            self.describe([step])
-        except ValueError:
-            raise ValueError(f"a step must be {self.size} finite numbers, got {step!r:.80}") from None
+        as_step(step, self.size)
 
     def encode(self, sequences: Sequence[Any], tag_lists: TagLists | None = None) -> EncodedCorpus:
         """Check the sequences once; batches are then cheap. A tag that is not a label becomes unknown."""
@@ -246,30 +242,3 @@ def _generative(options: parts.Options, labels: Labels, law: Any) -> Any:
         key: value for key, value in options.items() if key not in ("name", "decoding", "gaussian", "table")
     }
     return parts.HEADS[options["name"]](None, labels, observation_model=law, **own)
-
-
-class DirectReader(Reader):
-    """Feeds streams from a `DirectTagger`. A Gaussian's latest vectors stand in for an encoder's state."""
-
-    def __init__(self, tagger: Tagger) -> None:
-        super().__init__(tagger)
-        self.describe, self.law = tagger.describe, getattr(tagger.head, "observation_model", None)
-
-    def look_up(self, words: Sequence[Any]) -> list[State]:
-        rows = self.describe(words).to(self.device)
-        return _split(((rows if self.encoder is None else self.encoder.embed(rows))[:, None],), len(words))
-
-    def padding(self) -> State:
-        encoder: Any = self.encoder
-        return (encoder.embed.layer.weight.new_zeros(1, 1, encoder.embed.output_size),)
-
-    def _observations(self, inputs: State) -> Any:
-        return Signal(*inputs) if isinstance(self.law, Gaussian) else None if self.law is None else inputs[0]
-
-    def _advance(self, places: list[Place], inputs: State) -> list[tuple[Place, np.ndarray | None]]:
-        if not isinstance(self.law, Gaussian):
-            return super()._advance(places, inputs)
-        before = _join([place.encoder for place in places])
-        signal = self.law.advance(inputs[0], None if before is None else Signal(*before))
-        answers = zip(super()._advance(places, signal), _split(signal, len(places)), strict=True)
-        return [(place._replace(encoder=memory), scores) for (place, scores), memory in answers]

@@ -16,6 +16,7 @@ SEQUENCES, TAGS = recordings()
 CASES = {
     "hmm": ("hmm", None),
     "autoregressive": ({"name": "hmm", "gaussian": {"order": 2, "covariance": "full"}}, None),
+    "triplet": ({"name": "hmm", "num_latent": 2, "decoding": "joint", "gaussian": {"components": 2}}, None),
     "pairwise": ({"name": "pmc", "hidden_size": 4, "gaussian": {"order": 1, "pairwise": True}}, None),
     "mixture": ({"name": "pmm", "hidden_size": 4, "gaussian": {"components": 2}, "stop": True}, None),
     "lstm": ("crf", {"name": "lstm", "hidden_size": 4}),
