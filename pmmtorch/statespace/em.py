@@ -107,7 +107,15 @@ def fit_em(
         with torch.enable_grad():
             leaves = {name: current[name].detach().requires_grad_() for name in free}
             trial = model._with(current | leaves)
-            total = trial.log_prob(y).sum()
+            try:
+                total = trial.log_prob(y).sum()
+            except ValueError as error:
+                if not iteration:
+                    raise
+                raise ValueError(
+                    f"iteration {iteration}: a noise has collapsed, as when y is constant, repeats a "
+                    "coordinate or has too few values. Hold observation_noise or noise in `fixed`."
+                ) from error
         log_probs.append(total.item())
         converged = not free or (iteration > 0 and log_probs[-1] - log_probs[-2] < tolerance * observed)
         if converged or iteration == iterations:

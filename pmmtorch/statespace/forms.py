@@ -46,6 +46,14 @@ def _align(values: Values) -> tuple[Values, Values]:
     return {name: x[:, 0] for name, x in values.items() if name.startswith("observation")}, values | later
 
 
+def ends_at_two(given: Values) -> bool:
+    """Whether y's parameters are given for just 2 steps. That is one move, which would pass for fixed."""
+    axes = {"observation": -3, "observation_loading": -3, "observation_offset": -2}
+    if "memory" not in given:
+        axes["observation_noise"] = -3
+    return any(given[name].shape[axis : axis + 1] == (2,) for name, axis in axes.items() if name in given)
+
+
 def _observe(values: Values, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
     """The law of (x, y) from that of x."""
     H = values["observation"]

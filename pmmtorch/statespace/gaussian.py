@@ -32,10 +32,11 @@ def normal(shape: tuple[int, ...], like: Tensor, generator: torch.Generator | No
     return torch.randn(shape, dtype=like.dtype, device=like.device, generator=generator)
 
 
-def root(covariance: Tensor) -> Tensor:
+def root(covariance: Tensor, rounding: float | None = None) -> Tensor:
     """The Cholesky factor, with a zero column for each coordinate that those before it determine."""
     size = covariance.shape[-1]
-    floor = SINGULAR * size * torch.finfo(covariance.dtype).eps * variances(covariance).detach()
+    rounding = rounding or SINGULAR * torch.finfo(covariance.dtype).eps
+    floor = size * rounding * variances(covariance).detach()
     factor, info = torch.linalg.cholesky_ex(covariance)
     if not (info.any() or (variances(factor).square() <= floor).any()):
         return factor

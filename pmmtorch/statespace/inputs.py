@@ -44,10 +44,19 @@ def tensors(**values: Any) -> dict[str, Tensor]:
 
 
 def tensor(value: Any, device: torch.device | None) -> Tensor:
-    """A tensor as it is, or an exact copy of an array or list. Masked values become NaN."""
+    """A tensor as it is, or an exact copy of an array or list. Masked values and None become NaN."""
+    if isinstance(value, list | tuple) and _holds_arrays(value):  # NumPy would drop masks and gradients
+        parts = [tensor(x, device) for x in value]
+        if len(shapes := {tuple(x.shape) for x in parts}) > 1:
+            raise ValueError(
+                f"the arrays in a list must have one shape, got {min(shapes)} and {max(shapes)}: pad the "
+                "ends of shorter sequences with NaN"
+            )
+        return torch.stack(parts)
     if not isinstance(value, Tensor):
-        array = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else value
-        value = torch.from_numpy(np.array(array, None if hasattr(value, "dtype") else float))
+        array = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
+        keeps_dtype = hasattr(value, "dtype") and array.dtype.kind in "biuf" or array.dtype.kind == "c"
+        value = torch.from_numpy(np.array(array, array.dtype.newbyteorder("=") if keeps_dtype else float))
         if value.dtype == torch.float64 and device is not None:
             value = value.to(working_dtype(device))
         value = value.to(device)
@@ -56,6 +65,10 @@ def tensor(value: Any, device: torch.device | None) -> Tensor:
             "complex values are not supported: give the real and imaginary parts a coordinate each"
         )
     return value
+
+
+def _holds_arrays(value: Any) -> bool:
+    return any(map(_holds_arrays, value)) if isinstance(value, list | tuple) else hasattr(value, "shape")
 
 
 def count(name: str, value: int, least: int = 1) -> int:
@@ -137,10 +150,10 @@ def covariance(name: str, value: Tensor, dtype: torch.dtype, axes: tuple[str, ..
 def warn_if_too_diffuse(initial: Tensor, noise: Tensor, observed: int) -> None:
     """Conditioning on the first y leaves a rounding error in proportion to its variance."""
     initial, noise = (variances(x.detach())[:, -observed:] for x in (initial, noise))
-    if ((noise > 0) & (initial * torch.finfo(noise.dtype).eps > 0.01 * noise)).any():
+    if ((noise > 0) & (initial * torch.finfo(noise.dtype).eps > 1e-4 * noise)).any():
         warnings.warn(
-            "the initial covariance is so large that its rounding error is over 1% of the noise, so early "
-            "steps will be inaccurate. 1e7 times the noise is diffuse enough.",
+            "the initial covariance is so large beside the noise that rounding will make the early steps "
+            "inaccurate. 1e7 times the noise is diffuse enough.",
             RuntimeWarning,
             stacklevel=4,
         )

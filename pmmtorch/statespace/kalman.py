@@ -1,5 +1,6 @@
 """Kalman inference on whichever back end suits the tensors, with its derivatives."""
 
+import math
 from typing import Any
 
 import torch
@@ -75,6 +76,11 @@ def solve(problem: Problem, request: Request, strict: bool = True, rows: int | N
     if strict and answer.failed.max() >= 0:
         group = int((answer.failed >= 0).nonzero()[0])
         raise _singular(group * (rows or len(problem.y)) // problem.groups, int(answer.failed[group]))
+    if strict and math.isnan(answer.log_prob.sum().item()):
+        row = int(answer.log_prob.isnan().nonzero()[0]) * (rows or len(problem.y)) // len(problem.y)
+        raise ValueError(
+            f"row {row}: the state has overflowed, as an explosive model's does where y is missing"
+        )
     if answer.doubt is not None and answer.covariance is not None and answer.doubt[:, :-1].any():
         return answer._replace(covariance=_mend(problem, answer.covariance, answer.doubt[:, :-1]))
     return answer

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from . import forms, inputs, kalman, reference
-from .gaussian import kalman_step, normal, root
+from .gaussian import kalman_step, normal, root, symmetric
 from .model import Estimate, Forecast, Model
 from .system import Request, System
 
@@ -64,6 +64,8 @@ class LinearGaussian(Model):
         super().__init__(
             values, inputs.result_dtype(x.dtype for x in given.values()), hidden_size, auxiliary_size
         )
+        if forms.ends_at_two(given):
+            self.max_steps = 2
         inputs.warn_if_too_diffuse(self.system.covariance, self.system.noise[:, 0], self.observed_size)
         return self
 
@@ -183,16 +185,25 @@ class LinearGaussian(Model):
         y, seen, dtype = self._read_masked(y)
         (B, T, _), D = y.shape, self.size
         lengths = torch.as_tensor([T] * B if lengths is None else lengths, device=y.device)
-        if lengths.shape != (B,) or lengths.min() < 0 or lengths.max() > T:
+        if lengths.shape != (B,) or (lengths % 1).any() or lengths.min() < 0 or lengths.max() > T:
             raise ValueError(f"lengths must be {B} integers from 0 to {T}, got {lengths.tolist()}")
         live = (torch.arange(T, device=y.device) < lengths[:, None])[..., None].expand(B, T, self.hidden_size)
-        centred = self.system._replace(offset=y.new_zeros(1, 1, D), mean=y.new_zeros(1, D))
+        centred = self._unrounded()._replace(offset=y.new_zeros(1, 1, D), mean=y.new_zeros(1, D))
         # The entropy of a Gaussian is half its size less its peak log-density, and H(x|y) = H(x,y) - H(y).
         alone = kalman.solve(kalman.pose(centred, y.new_zeros(y.shape), seen), Request(dtype))
         both = torch.cat([pad(live, (0, self.auxiliary_size)), seen], 2)
         joint = kalman.solve(kalman.pose(centred, y.new_zeros(B, T, D), both), Request(dtype), strict=False)
         entropy = alone.log_prob - joint.log_prob + lengths.to(y.dtype) * self.hidden_size / 2
         return entropy.where(joint.failed < 0, -math.inf).to(dtype)
+
+    def _unrounded(self) -> System:
+        """The system, with each covariance made singular if it is so up to its own dtype's rounding."""
+        given = {name: x.to(self._like.dtype) for name, x in self.parameters.items()}
+        for name, x in self.parameters.items():
+            if name in inputs.COVARIANCES and x.dtype != self._like.dtype:
+                factor = root(symmetric(given[name]), 4 * torch.finfo(x.dtype).eps)
+                given[name] = symmetric(factor @ factor.mT)
+        return System(**self.form(given))
 
     def _shocks(self, steps: int, rows: int, draws: int, generator: torch.Generator | None) -> Tensor:
         """The offset plus a draw of the noise, for each step: [rows,steps,D,draws]."""

@@ -61,4 +61,6 @@ class LinearGaussianModule(nn.Module):
 
     def loss(self, y: Tensor, *features: Any) -> Tensor:
         """`-log p(y)` for each observed value, to be minimised."""
-        return -self(*features).log_prob(y).sum() / (~y.isnan()).sum().clamp(min=1)
+        model = self(*features)
+        y = inputs.tensor(y, model.system.mean.device)
+        return -model.log_prob(y).sum() / (~y.isnan()).sum().clamp(min=1)

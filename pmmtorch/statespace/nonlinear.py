@@ -97,7 +97,10 @@ class Nonlinear(Model):
         def paired(z: Tensor, t: int) -> Tensor:
             return pad(_call("transition", transition, z[..., :n], t, dtype, n), (0, m))
 
-        return cls(paired, blind["noise"], blind["mean"], blind["covariance"], n, observation=observation)
+        model = cls(paired, blind["noise"], blind["mean"], blind["covariance"], n, observation=observation)
+        if forms.ends_at_two(given):
+            model.max_steps = 2
+        return model
 
     def _move(self, z: Tensor, t: int) -> Tensor:
         """The mean of step t before `observation` is added, from the points z of step t - 1."""
@@ -164,7 +167,7 @@ class Nonlinear(Model):
             offset=offset,
             auxiliary_size=self.auxiliary_size,
         )
-        model.dtype = dtype
+        model.dtype, model.max_steps = dtype, T
         return model
 
     def extended_filter(self, y: Tensor) -> Estimate:

@@ -139,9 +139,10 @@ class Switching(Model):
 
         def score(t: int, chosen: Tensor, candidates: Tensor) -> Tensor | None:
             regime = smc.take(clouds[t + 1].regime, chosen)
-            if not future.extend(self._into(t + 1, len(y)), regime, y[:, t + 1], seen[:, t + 1]):
-                return None
             mean, covariance, before = (smc.take(x, candidates) for x in clouds[t][:3])
+            moves = self._into(t + 1, len(y))
+            if not future.extend(moves, regime, y[:, t + 1], seen[:, t + 1], mean[:, :, 0]):
+                return None
             return self._log_switch[before, regime[..., None]] + future.log_prob(mean, covariance)
 
         path = smc.trace(
@@ -189,14 +190,19 @@ class Switching(Model):
 
 
 class _Future:
-    """For each path, `exp(zᵀ shift - zᵀ information z / 2)`: the density of the later y given z."""
+    """For each path, `exp(dᵀ shift - dᵀ information d / 2)`: the density of the later y given z.
+
+    `d = z - centre`. Far from the origin, the squares of z itself would cancel and leave only rounding.
+    """
 
     def __init__(self, rows: int, paths: int, like: Tensor) -> None:
         D = like.shape[-1]
         self.information, self.shift = like.new_zeros(rows, paths, D, D), like.new_zeros(rows, paths, D)
-        self.eye, self.exists = identity(D, like), True
+        self.centre, self.eye, self.exists = self.shift, identity(D, like), True
 
-    def extend(self, moves: tuple[Tensor, Tensor, Tensor], regime: Tensor, y: Tensor, seen: Tensor) -> bool:
+    def extend(
+        self, moves: tuple[Tensor, Tensor, Tensor], regime: Tensor, y: Tensor, seen: Tensor, centre: Tensor
+    ) -> bool:
         """Go back over one move and its y. False once some y has had no density given the z before it."""
         change, m = update(moves[1], seen[:, None]), y.shape[1]
         self.exists = self.exists and not change.singular.any()
@@ -205,15 +211,17 @@ class _Future:
         reads, innovation, closed, offset, noise = (
             smc.take(x, regime) for x in (reads, innovation, closed, offset, change.covariance)
         )
+        innovation, offset = innovation - apply(reads, centre), offset + apply(closed, centre) - self.centre
         both = torch.cat([self.information, (self.shift - apply(self.information, offset))[..., None]], -1)
         both = closed.mT @ torch.linalg.solve(self.eye + self.information @ noise, both)
         self.information = both[..., :-1] @ closed + reads.mT @ reads
-        self.shift = both[..., -1] + apply(reads.mT, innovation)
+        self.shift, self.centre = both[..., -1] + apply(reads.mT, innovation), centre
         return self.exists
 
     def log_prob(self, mean: Tensor, covariance: Tensor) -> Tensor:
         """The log of its mean under each candidate Gaussian [B,paths,C,...], up to a path's constant."""
         information, shift = self.information[:, :, None], self.shift[:, :, None]
+        mean = mean - self.centre[:, :, None]
         slope = shift - apply(information, mean)
         lu, pivots = torch.linalg.lu_factor(self.eye + covariance @ information)
         step = torch.linalg.lu_solve(lu, pivots, covariance @ slope[..., None])[..., 0]
@@ -221,7 +229,7 @@ class _Future:
 
 
 def _log_law(name: str, value: Tensor | list[float], shape: tuple[int, ...], like: Tensor) -> Tensor:
-    law = torch.as_tensor(value, dtype=like.dtype, device=like.device)
+    law = inputs.tensor(value, like.device).to(like)
     if law.shape != shape:
         raise ValueError(
             f"{name} must have shape {list(shape)} for {shape[0]} regimes, got {list(law.shape)}"

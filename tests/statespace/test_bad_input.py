@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,19 @@ CASES = {
     r"y must have shape .* got \[2, 0, 1\]": lambda: linear().smooth(Y[:, :0]),
     "y has 2 rows, but the model's parameters have 4": lambda: linear(covariance=MOVES).filter(Y),
     "reach 5 steps, but 7 are needed": lambda: linear(noise=MOVES).forecast(Y, 2),
+    "reach 2 steps, but 5": lambda: LinearGaussian.classical(
+        EYE, EYE, MOVES[:2, :1], [[1]], EYE[0], EYE
+    ).filter(Y),
+    "reach 2 steps, but 3": lambda: nonlinear().linearise(Y[:, :2]).forecast(Y[:, :2], 1),
+    "reach 2 steps, but 4": lambda: Nonlinear.classical(
+        lambda x, t: x, EYE, lambda x, t: x, MOVES[:2], EYE[0], EYE
+    ).sample(4),
+    "pad the ends of shorter sequences with NaN": lambda: linear().filter([Y[0], Y[1, :3]]),
+    "row 0: the state has overflowed": lambda: linear(transition=10 * EYE, mean=EYE[0]).log_prob(
+        torch.full((1, 400, 1), math.nan)
+    ),
+    "a noise has collapsed": lambda: fit_em(linear(), Y),
+    r"lengths must be .* got \[1.5": lambda: linear().entropy(Y, [1.5, 1]),
     "row 1, step 3: y is infinite": lambda: linear().log_prob(changed(Y, (1, 3), math.inf)),
     "transition is not finite at step 1": lambda: linear(transition=changed(MOVES, (1, 0, 0), math.nan)),
     "noise is not positive semi-definite at step 2.* -0.001": lambda: linear(
@@ -106,7 +120,7 @@ def test_an_overflowing_covariance_is_named(backend):
 
 def test_a_start_too_diffuse_for_float64_warns():
     with pytest.warns(RuntimeWarning, match="initial covariance is so large"):
-        linear(covariance=1e20 * EYE)
+        linear(covariance=1e12 * EYE)
 
 
 def test_some_dead_particles_are_dropped():
@@ -118,9 +132,19 @@ def test_arrays_lists_and_masked_arrays_equal_tensors():
     parameters, y = random_pairwise(3), changed(torch.randn(2, 5, 1, dtype=torch.float64), (0, 2), math.nan)
     expected = LinearGaussian(**parameters, hidden_size=2).smooth(y).mean
     masked = np.ma.masked_equal(y.nan_to_num(-999).numpy(), -999)
-    for convert, given in ((torch.Tensor.numpy, masked), (torch.Tensor.tolist, y.tolist())):
+    forms = masked, list(masked), y.tolist(), np.array(masked.tolist()), y.numpy().astype(">f8")
+    for convert, given in product((torch.Tensor.numpy, torch.Tensor.tolist), forms):
         model = LinearGaussian(**{name: convert(x) for name, x in parameters.items()}, hidden_size=2)
         close(model.smooth(given).mean, expected, 0)
+        close(LinearGaussianModule(model).loss(given), -model.log_prob(y).sum() / 9)
+
+
+def test_tensors_in_lists_keep_their_gradients():
+    def log_prob(p):
+        models = [LinearGaussian.classical([[k * p]], [[1]], [[1]], [[p]], [1], [[1]]) for k in (1, 2)]
+        return Switching(models, [[p, 1 - p], [0.5, 0.5]]).particle_filter(Y[:, :3]).log_prob
+
+    assert torch.autograd.gradcheck(log_prob, torch.tensor(0.7, dtype=torch.float64, requires_grad=True))
 
 
 def test_the_page_runs():

@@ -234,6 +234,19 @@ def test_moving_average_whose_state_becomes_known(backend):
     close(model.smooth(y).covariance[0], covariance.diagonal(0, 0, 2).permute(2, 0, 1)[:, :2, :2], 1e-12)
 
 
+@pytest.mark.parametrize("step", [0.1, 0.3, 0.7, 1.3])
+def test_rounding_to_float32_gives_a_singular_noise_no_entropy(step):
+    def entropy(noise, dtype):
+        eye = torch.eye(2, dtype=dtype)
+        model = LinearGaussian.classical([[1, step], [0, 1]], noise.to(dtype), eye[:1], [[1]], [0, 0], eye)
+        return model.entropy(torch.zeros(1, 9, 1)).item()
+
+    push = torch.tensor([step**2 / 2, step], dtype=F64)
+    assert entropy(push.outer(push), torch.float32) == -math.inf
+    full = push.outer(push) + 1e-3 * push.square().diag()
+    assert entropy(full, torch.float32) == pytest.approx(entropy(full, F64), abs=1e-2)
+
+
 def test_a_diffuse_start_keeps_its_digits(backend):
     """Against a straight line's posterior, in rational arithmetic."""
     y, diffuse = torch.randn(2, 20, 1, dtype=F64), 10**9

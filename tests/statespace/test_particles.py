@@ -177,6 +177,20 @@ def test_switching_equals_enumeration(rank):
     close(smoothed.covariance[0], covariance, 0.08)
 
 
+def test_the_switching_smoother_does_not_mind_a_far_origin():
+    def model(origin):
+        eye = torch.eye(2, dtype=torch.float64)
+        noises = (1e-4 * eye, 0.1 * eye)
+        models = [
+            LinearGaussian.classical([[1, 1], [0, 1]], q, eye[:1], [[0.01]], [origin, 0], eye) for q in noises
+        ]
+        return Switching(models, [[0.9, 0.1], [0.1, 0.9]])
+
+    y = model(0).sample(15, (1,))[2]
+    near, far = (model(x).particle_smooth(y + x, 50, torch.Generator().manual_seed(0)) for x in (0, 1e8))
+    close(far.regimes, near.regimes, 0.05)
+
+
 def test_too_few_switching_particles_are_still_unbiased():
     """Once each run is weighted by its likelihood estimate."""
     model, laws, y = regimes()
