@@ -137,8 +137,9 @@ class LatentChain:
         else:
             probs = self.chain.marginals()
         gains = self._by_tag(probs).repeat_interleave(self.num_latent, 2)
-        emissions, *rest = (x if x is None else torch.where(x == -inf, x.detach(), 0) for x in p[:4])
-        return self._tags(scan.best(Potentials._make([emissions + gains, *rest, p.mask, p.legal]))[0])
+        bans = (x if x is None else torch.where(x == -inf, x.detach(), 0) for x in p[:4])
+        allowed = Potentials._make([*bans, p.mask, p.legal])
+        return self._tags(scan.best(allowed._replace(emissions=allowed.emissions + gains))[0])
 
     def search(self, k: int = 1, beam: int = 32) -> Search:
         """Look for the k most probable tag sequences, and say which ranks are certain.

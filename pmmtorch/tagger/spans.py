@@ -48,9 +48,9 @@ class _Segments:
 
     def __init__(self, chain: SemiMarkovChain, names: tuple[str, ...], row: int, length: int) -> None:
         p, lengths = chain._scores()
-        moves = p._replace(transitions=p.transitions[row] if p.transitions.dim() == 4 else p.transitions)
-        start, end = (edge[row] for edge in p.edges())
-        scores = p.emissions[row], moves.moves(), start, end, lengths.closed(), lengths.last(), lengths.stay()
+        own = p._replace(transitions=p.transitions[row] if p.transitions.dim() == 4 else p.transitions)
+        edges = (edge[row] for edge in p.edges())
+        scores = p.emissions[row], own.moves(), *edges, lengths.closed(), lengths.last(), lengths.stay()
         self.emissions, moves, start, end, self.closed, last, self.stay = (
             tensor.cpu().double().numpy() for tensor in scores
         )
