@@ -17,18 +17,21 @@ from pathlib import Path
 from pmmtorch import Tagger, data
 
 
-def measure(title: str, arguments: list, page: Path, repeats: int) -> None:
-    command = [sys.executable, "-m", "pmmtorch", *arguments, "--report", page, "--overwrite"]
+def timed(arguments: list, repeats: int) -> float:
+    command = [sys.executable, "-m", "pmmtorch", *arguments]
     seconds = []
     for _ in range(repeats):
         started = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
         seconds.append(time.perf_counter() - started)
-    sizes = (page.with_suffix(suffix).stat().st_size / 1000 for suffix in (".html", ".json"))
+    return statistics.median(seconds)
+
+
+def measure(arguments: list, page: Path, repeats: int) -> None:
+    plain, full = (timed([*arguments, *more], repeats) for more in ([], ["--report", page, "--overwrite"]))
+    html, json = (page.with_suffix(suffix).stat().st_size / 1000 for suffix in (".html", ".json"))
     print(
-        "{}: {:.1f} s, {:,.0f} kB of HTML and {:,.0f} kB of JSON".format(
-            title, statistics.median(seconds), *sizes
-        )
+        f"{arguments[0]}: {plain:.1f} s; with a report {full:.1f} s, HTML {html:.0f} kB, JSON {json:.0f} kB"
     )
 
 
@@ -52,8 +55,8 @@ def main() -> None:
         path, page = Path(scratch, "words.txt"), Path(scratch, "report.html")
         columns = zip(sentences, gold, tagger.predict(sentences), strict=True)
         path.write_text("\n".join("".join(map("{}\t{}\t{}\n".format, *one)) for one in columns), "utf-8")
-        measure("evaluate", ["evaluate", arguments.model, path, "--label-column=1"], page, arguments.repeats)
-        measure("score", ["score", path], page, arguments.repeats)
+        measure(["evaluate", arguments.model, path, "--label-column=1"], page, arguments.repeats)
+        measure(["score", path], page, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The `score` and `evaluate` commands."""
 
+import atexit
 import gc
 import json
 import sys
@@ -15,13 +16,14 @@ from pmmtorch.data import formats
 from pmmtorch.data.records import Columns
 from pmmtorch.evaluation import files
 from pmmtorch.evaluation.analysis import Predictions, analyse
-from pmmtorch.evaluation.scores import as_text, score
+from pmmtorch.evaluation.scores import as_text
 from pmmtorch.text import tokenize
 
 
 def run(arguments: Namespace) -> None:
-    # The libraries and the corpus are a million objects that never die. Searching them for garbage as they
-    # are made would take a sixth of the time.
+    # The libraries and the corpus are a million objects that never die. Searching them for garbage, as they
+    # are made and again at exit, would take a quarter of the time. Triton reports leaks without that search.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)
     try:
@@ -40,8 +42,7 @@ def _run(arguments: Namespace) -> None:
         for suffix, content in report.files(document).items():
             with output.opened(paths[suffix]) as file:
                 file.write(content.decode())
-    scheme = predictions.scheme
-    scores = score(predictions.gold, predictions.predicted, scheme)
+    scheme, scores = predictions.scheme, predictions.scores
     print(json.dumps({"scheme": scheme} | scores, indent=1) if arguments.json else as_text(scores, scheme))
     if paths:
         print(f"Report: {paths['.html'].resolve()}", file=sys.stderr)
@@ -57,7 +58,7 @@ def _score(arguments: Namespace) -> tuple[Predictions, dict[str, Any]]:
         return predictions, {}
     title = " against ".join(_name(path) for path in (arguments.predicted, arguments.gold) if path)
     seen = _training_words(arguments, predictions, Columns(word_column=arguments.word_column))
-    return predictions, {"title": title} | analyse(replace(predictions, training_words=seen))
+    return predictions, {"title": title} | analyse(predictions, seen)
 
 
 def _evaluate(arguments: Namespace) -> tuple[Predictions, dict[str, Any]]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -29,7 +30,6 @@ class Predictions:
         scheme: that of both sides, or None for tags that mark no spans.
         words: without them, no mistake is shown in its sentence.
         confidences: the system's probability for each predicted tag.
-        training_words: a word counts as seen if it is among these, in any case.
     """
 
     gold: TagLists
@@ -37,7 +37,6 @@ class Predictions:
     scheme: str | None
     words: Sequence[Sequence[str]] | None = None
     confidences: Sequence[Sequence[float]] | None = None
-    training_words: Collection[str] | None = None
 
     def __post_init__(self) -> None:
         for name in ("predicted", "words", "confidences"):
@@ -47,6 +46,10 @@ class Predictions:
         if self.confidences is not None and not all(0 <= p <= 1 for row in self.confidences for p in row):
             raise ValueError("confidences must be probabilities, from 0 to 1")
 
+    @cached_property
+    def scores(self) -> dict[str, Any]:
+        return score(self.gold, self.predicted, self.scheme)
+
 
 class _Tally:
     """The correct, gold and found items of a corpus, to be counted by sentence and by group."""
@@ -54,7 +57,9 @@ class _Tally:
     def __init__(self, expected: set[Item], found: set[Item], units: ndarray) -> None:
         self.expected, self.found, self.units = expected, found, units
         self.sides = [list(side) for side in (expected & found, expected, found)]
-        self.ends = [np.array([item[1:] for item in side], dtype=int).reshape(-1, 2).T for side in self.sides]
+        self.ends = [
+            [np.array([item[end] for item in side], dtype=int) for end in (1, 2)] for side in self.sides
+        ]
 
     def counts(self, groups: Sequence[Any], size: int) -> list[Any]:
         """Three sparse `[size,N]`, from the group of each item on each side."""
@@ -86,10 +91,14 @@ class _Tally:
         return self.split([*names, f"{edges[-1]}+"], lambda *ends: np.digitize(length(*ends), edges) - 1)
 
 
-def analyse(predictions: Predictions) -> dict[str, Any]:
-    """The content of `report.json`, less what only a model can say. docs/reports.md lists the keys."""
+def analyse(predictions: Predictions, training_words: Collection[str] | None = None) -> dict[str, Any]:
+    """The content of `report.json`, less what only a model can say. docs/reports.md lists the keys.
+
+    Args:
+        training_words: a word counts as seen if it is among these, in upper or lower case.
+    """
     scheme, lengths = predictions.scheme, list(map(len, predictions.gold))
-    scores = score(predictions.gold, predictions.predicted, scheme)
+    scores = predictions.scores
     if not scores["words"]:
         raise ValueError("there is no gold tag to score against")
     truths, guesses = flatten(predictions.gold), flatten(predictions.predicted)
@@ -130,8 +139,8 @@ def analyse(predictions: Predictions) -> dict[str, Any]:
     if predictions.words is not None:
         words, starts = flatten(predictions.words), [0, *accumulate(length + 1 for length in lengths)]
         result["mistakes"] = mistakes.examples(wrong, words, starts, confidences, is_wrong)
-        if predictions.training_words is not None:
-            known = {word.lower() for word in predictions.training_words}
+        if training_words is not None:
+            known = {word.lower() for word in training_words}
             so_far = np.cumsum([0, *(word is not None and word.lower() not in known for word in words)])
             result["by_novelty"] = {
                 name: tally.split(("seen", "unseen"), lambda first, last: so_far[last + 1] > so_far[first])
@@ -142,7 +151,7 @@ def analyse(predictions: Predictions) -> dict[str, Any]:
 
 def calibration(pairs: Sequence[tuple[float, bool]]) -> dict[str, Any]:
     """From each answer's probability and whether it was right: equal bins, and their mean gap, "ece"."""
-    confidence, right = np.array(pairs, dtype=np.float64).T
+    confidence, right = (np.array([pair[part] for pair in pairs], dtype=np.float64) for part in (0, 1))
     index = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], confidence)
     counts, claimed, hits = (np.bincount(index, weights, BINS) for weights in (None, confidence, right))
     return {

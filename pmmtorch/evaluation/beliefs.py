@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +48,7 @@ class _Reader:
         answers = []
         for row, tags in enumerate(decode(best)):
             size, spans = len(tags), []
-            if scorers and (marked := find_spans(tags)):
+            if scorers and tags.count("O") < size and (marked := find_spans(tags)):
                 spans = list(zip(marked, map(scorers(row, size), marked), strict=True))
             so_far = filter_tags[row], filter_confidences[row][:size]
             answers.append(_Answer(tags, confidences[row][:size], spans, *so_far))
@@ -109,7 +108,7 @@ class Beliefs:
         """
         tagger, gold = self._tagger, self.predictions.gold
         seen = _vocabulary(tagger) if training_words is None else training_words
-        result = analyse(replace(self.predictions, training_words=seen))
+        result = analyse(self.predictions, seen)
 
         # A probability is that of one of the tagger's own tags, so it is checked in the tagger's own scheme.
         own = tagger.labels.scheme and (tagger.labels.scheme if _marks_starts(tagger) else "IOB1")

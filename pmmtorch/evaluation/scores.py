@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from seqeval.metrics.sequence_labeling import get_entities
-
 from pmmtorch import schemes
 from pmmtorch.labels import find_spans
 
@@ -87,6 +85,8 @@ def items(tags: list[str | None], gold: list[str | None], scheme: str | None) ->
     scored = [tag if true else None for tag, true in zip(tags, gold, strict=True)]
     if scheme is None:
         return {(tag, at, at) for at, tag in enumerate(scored) if tag}
+    from seqeval.metrics.sequence_labeling import get_entities  # It takes over a second to import.
+
     # seqeval knows only the prefixes B, I, E and S, and takes any other first letter for a span's as well.
     spelled = {tag: role + tag[1:] for tag in set(scored) if tag and (role := schemes.role(tag)) != "O"}
     # It is slow, so of each run of words outside the spans it gets only the first.
@@ -97,6 +97,8 @@ def items(tags: list[str | None], gold: list[str | None], scheme: str | None) ->
 
 def _well_formed(tags: Sequence[str | None], scheme: str) -> list[str | None]:
     """The tags, with O in place of each span that the scheme would write otherwise."""
+    if tags.count("O") == len(tags):
+        return list(tags)
     kept, proper = list(tags), schemes.convert([tag or "O" for tag in tags], scheme)
     if kept != proper:
         for _, start, end in find_spans(tags):

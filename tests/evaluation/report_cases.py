@@ -9,6 +9,7 @@ from pmmtorch.evaluation import comparison
 from pmmtorch.evaluation.analysis import Predictions, analyse
 
 SPAN_TAGS = ["O"] * 5 + ["B-A", "I-A", "B-B", "I-B", "B-C"]
+SEEN = [f"W{number}" for number in range(30)]
 HOSTILE = [
     "<script>document.title='ran'</script>",
     "<img src=x onerror=\"document.title='ran'\">",
@@ -36,7 +37,6 @@ def predictions(scheme, count=150, seed=0, tags=None, words=None):
         scheme,
         [draw.choices(words, k=len(row)) for row in gold],
         [[draw.random() ** 0.3 for _ in row] for row in gold],
-        [word.upper() for word in words[: 3 * len(words) // 4]],
     )
 
 

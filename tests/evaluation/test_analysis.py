@@ -4,7 +4,7 @@ from itertools import chain
 
 import numpy as np
 import pytest
-from report_cases import predictions
+from report_cases import SEEN, predictions
 from scipy import stats
 from seqeval import metrics as seqeval
 from sklearn import calibration, metrics
@@ -19,7 +19,7 @@ def flat(rows):
 
 def test_tags_agree_with_scikit_learn():
     given = predictions(None)
-    found, gold, predicted = analyse(given), flat(given.gold), flat(given.predicted)
+    found, gold, predicted = analyse(given, SEEN), flat(given.gold), flat(given.predicted)
     tags = found["confusion"]["tags"]
     assert found["confusion"]["matrix"] == metrics.confusion_matrix(gold, predicted, labels=tags).tolist()
     for tag, *row in zip(tags, *metrics.precision_recall_fscore_support(gold, predicted), strict=True):
@@ -45,7 +45,7 @@ def test_tags_agree_with_scikit_learn():
 @pytest.mark.parametrize("scheme", ["IOB2", "BIOES"])
 def test_spans_agree_with_seqeval(scheme):
     given = predictions(scheme)
-    found = analyse(given)
+    found = analyse(given, SEEN)
     theirs = seqeval.classification_report(given.gold, given.predicted, output_dict=True)
     for label, row in found["labels"].items():
         assert [row[key] for key in ("precision", "recall", "f1", "gold")] == pytest.approx(
