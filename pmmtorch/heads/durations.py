@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,19 @@ class Durations(nn.Module):
         self.censored = censored
         self.lengths = Table(size, max_duration)
         self.tail = Table(size, 2) if normalised else None
+
+    @torch.no_grad()
+    def count(self, runs: Iterable[tuple[int, int]]) -> None:
+        """Start a law from some runs' tags and lengths; from uniform, the gradient gets there too slowly."""
+        (size, most), lasting = self.lengths.weight.shape, self.tail
+        lengths, tail = np.full((size, most), 1 / most), np.full((size, 2), 0.5)
+        for tag, length in runs:
+            lengths[tag, min(length, most) - 1] += 1
+            if length >= most:
+                tail[tag] += length - most, 1
+        self.lengths.weight.copy_(torch.from_numpy(lengths).log())
+        if lasting is not None:
+            lasting.weight.copy_(torch.from_numpy(tail).log())
 
     def scores(self, legal: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """`durations` and `tail` for `SemiMarkovChain`. A tag that `legal` does not let repeat lasts 1."""

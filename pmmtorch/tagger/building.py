@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
+from pmmtorch.data.records import with_unknowns
 from pmmtorch.labels import Labels, tag_names
 from pmmtorch.nets import WordModel
 from pmmtorch.tagger import parts
@@ -32,6 +34,8 @@ def build(
         sentences = as_sequences(sentences, tag_lists=tag_lists)
     else:
         check_sentences(sentences := list(sentences), tag_lists)
+        if tag_lists and names is None:
+            tag_lists = with_unknowns(tag_lists)
     tag_lists = tag_lists or [[None] * len(sentence) for sentence in sentences]
     labels, chosen = _labels(tag_lists, names, scheme), {"name": head} if isinstance(head, str) else head
     if reads_vectors:
@@ -46,7 +50,17 @@ def build(
         if any(isinstance(tag, set | frozenset) for tags in tag_lists for tag in tags):
             raise ValueError(f"{parts.FEATURE_CRF} takes unknown tags, but no sets of allowed tags")
         return FeatureTagger.untrained(sentences, labels, chosen, encoder, metadata)
-    return _on_words(sentences, tag_lists, labels, *parts.resolve(head, encoder), metadata)
+    tagger = _on_words(sentences, tag_lists, labels, *parts.resolve(head, encoder), metadata)
+    if tagger.is_generative and tagger.head.max_duration is not None:
+        tagger.head.durations.count(_runs(tag_lists, labels))
+    return tagger
+
+
+def _runs(tag_lists: TagLists, labels: Labels) -> Iterator[tuple[int, int]]:
+    """The tag and length of each run in the wholly labelled sentences."""
+    for tags in tag_lists:
+        if all(isinstance(tag, str) for tag in tags):
+            yield from ((tag, len(list(run))) for tag, run in groupby(labels.to_ids(tags)))
 
 
 def _labels(tag_lists: TagLists, names: int | Sequence[str] | None, scheme: str | None) -> Labels:

@@ -263,3 +263,11 @@ def test_from_the_command_line(head, tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["distill", f"teacher={model}", "data=sample", f"output_dir={tmp_path / 'student'}"])
     assert "the teacher has num_latent or max_duration" in capsys.readouterr().err
+
+
+def test_a_generative_tagger_starts_its_durations_from_the_runs():
+    tags = [list("aabbbbb")] * 200 + [["a", None, "b", "b", "b", "b", "b"]] * 200
+    tagger = Tagger.build([["x"] * 7] * 400, tags, {"name": "hmm", "max_duration": 3})
+    lengths, tail = (scores.detach().exp() for scores in tagger.head.durations.scores())
+    torch.testing.assert_close(lengths, torch.tensor([[0.0, 1, 0], [0, 0, 1]]), atol=0.01, rtol=0)
+    assert tail[1].tolist() == pytest.approx([2 / 3, 1 / 3], abs=0.01)  # stays twice, then leaves
