@@ -127,3 +127,10 @@ def test_a_cuda_training_step_never_waits_and_can_be_captured(T):
         captured = step()
     graph.replay()
     torch.testing.assert_close(captured, expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("query", QUERIES)
+def test_a_trace_that_would_miss_the_kernel_is_refused(query):
+    with pytest.raises(RuntimeError, match="only viterbi"):
+        torch.jit.trace(lambda x: QUERIES[query](Chain(x, torch.zeros(3, 3)), TAGS), torch.zeros(2, 4, 3))
