@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,7 @@ def word_mask(word_ids: Tensor | Sequence[Sequence[int | None]] | Sequence[int |
     """
     if not isinstance(word_ids, Tensor):
         rows: Any = word_ids
-        if rows and not isinstance(rows[0], Sequence):
+        if len(rows) and not isinstance(rows[0], Sized):
             return word_mask([rows])[0]
         length = max(map(len, rows), default=0)
         padded = [[-1 if word is None else word for word in row] + [-1] * (length - len(row)) for row in rows]

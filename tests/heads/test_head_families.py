@@ -189,6 +189,7 @@ def test_word_mask_makes_pieces_score_as_their_words():
     assert (
         word_mask([None, 0, 0, 1]).tolist()
         == word_mask(torch.tensor([-1, 0, 0, 1])).tolist()
+        == word_mask(torch.tensor([[-1, 0, 0, 1]]).numpy())[0].tolist()
         == mask[0, :4].tolist()
     )
     head, pieces = shake(CRF(None, IOB2)), torch.randn(1, 7, 3)
