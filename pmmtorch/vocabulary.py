@@ -40,6 +40,8 @@ def lowercased(sentences: Sentences) -> list[list[str]]:
 def check_sentences(sentences: Sentences, tag_lists: Sequence[Sequence] | None = None) -> None:
     """Refuse what is not a list of lists of words, or tags that do not line up with them."""
     for number, sentence in enumerate(sentences):
+        if isinstance(sentence, dict):
+            raise ValueError(f"sentence {number} is a dict; pass lists of words, or lists of feature dicts")
         if isinstance(sentence, str) or not isinstance(sentence, Sized):
             raise ValueError(f"sentence {number} is {sentence!r:.40}; pass lists of words")
         if len(sentence) > MAX_SENTENCE_LENGTH:

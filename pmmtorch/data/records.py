@@ -141,3 +141,8 @@ def check_text(text: str) -> None:
         raise ValueError(
             f"the text is past the limit of {MAX_TEXT_LENGTH:,} characters; split it into sentences"
         )
+
+
+def with_unknowns(tag_lists: Iterable[Iterable[Any]]) -> list[list[Any]]:
+    """Tag lists with None for each `_`, which is how `read` gives an unlabelled word."""
+    return [[None if tag == UNLABELLED else tag for tag in tags] for tags in tag_lists]

@@ -156,3 +156,15 @@ def test_a_folder_of_format_1_keeps_its_posterior():
     tagger = Tagger.load(saved / "format1", features=plain, joint_features=joint)
     found = tagger.chain([expected["words"]]).marginals()[0]
     torch.testing.assert_close(found, torch.tensor(expected["marginals"]), atol=1e-5, rtol=0)
+
+
+def test_the_underscore_of_a_file_is_no_label():
+    X, y = [["Ada", "Byron", "left"]] * 2, [["B-X", "I-X", "O"], ["B-X", "_", "O"]]
+    crf = FeatureCRF().fit(X, y)
+    assert crf.classes_ == list(Tagger.build(X, y).labels) == ["B-X", "I-X", "O"]
+    assert crf.score(X, y) == 1
+
+
+def test_a_row_of_a_dataset_is_not_tagged_by_its_keys():
+    with pytest.raises(ValueError, match="pass lists of words"):
+        Tagger.build([["Ada"]], [["O"]]).predict([{"tokens": ["Ada"], "tags": ["O"]}])

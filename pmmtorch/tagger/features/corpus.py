@@ -51,11 +51,6 @@ class FeatureCorpus(EncodedCorpus):
         joint_features: Callable | None,
     ) -> None:
         sentences = list(sentences)
-        for number, sentence in enumerate(sentences):
-            if isinstance(sentence, dict):
-                raise ValueError(
-                    f"sentence {number} is a dict; pass a list of feature dicts for each sentence"
-                )
         check_sentences(sentences, tag_lists)
         self.bags: dict[str, Bags] = {}
         collectors = {source: Collector(ids[source]) for source in ids if source != TEMPLATE}

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from pmmtorch.chain import Chain
+from pmmtorch.data.records import with_unknowns
 from pmmtorch.tagger.features.model import FeatureTagger, Weight
 from pmmtorch.tagger.features.options import NAME, Options
 from pmmtorch.tagger.tagger import Tagger
@@ -69,11 +70,11 @@ class FeatureCRF(BaseEstimator):
         )
 
     def fit(self, X: Items, y: Iterable[Sequence[str | None]]) -> Self:
-        """Train on sentences `X` and their tag lists `y`. A tag of None is unknown, and is summed out."""
+        """Train on sentences `X` and their tag lists `y`. A tag of None or `_` is unknown, and summed out."""
         head = self.get_params(deep=False) | {"name": NAME}
         if head.pop("algorithm") != "lbfgs":
             raise ValueError(f"the only algorithm is 'lbfgs', got {self.algorithm!r}")
-        X, y, scheme = list(X), list(y), head.pop("scheme")
+        X, y, scheme = list(X), with_unknowns(y), head.pop("scheme")
         tagger: Any = Tagger.build(X, y, head, scheme=scheme)
         self.history_, self.tagger_ = tagger.fit(X, y), tagger
         return self
@@ -108,7 +109,7 @@ class FeatureCRF(BaseEstimator):
 
     def score(self, X: Items, y: Iterable[Sequence[str | None]]) -> float:
         """The share of the words of known tag that are tagged correctly."""
-        predicted, y = self.predict(X), list(y)
+        predicted, y = self.predict(X), with_unknowns(y)
         check_sentences(predicted, y)
         pairs = (pair for rows in zip(y, predicted, strict=True) for pair in zip(*rows, strict=True))
         hits = [gold == guess for gold, guess in pairs if gold is not None]
