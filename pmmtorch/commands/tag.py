@@ -84,7 +84,7 @@ class _Job:
         self.sentences: Iterator[Sentence]
         if kind == "columns":
             dialect = Dialect(self.file, self.columns)
-            self.sentences, self.is_conllu = columns.sentences(dialect), dialect.is_conllu
+            self.sentences, self.is_conllu = columns.untagged(dialect, self.columns), dialect.is_conllu
         elif kind == "jsonl":
             self.unit, records = objects.records(self.file)
             self.sentences = objects.sentences(self.file.name, self.unit, records, self.columns, tokenize)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pmmtorch.data.dialect import CONLLU, LABEL_HEADINGS, SPAN_TAG, Dialect
-from pmmtorch.data.records import UNLABELLED, Column, Row, Sentence, Tagged, Tags, check_words
+from pmmtorch.data.records import UNLABELLED, Column, Columns, Row, Sentence, Tagged, Tags, check_words
 
 UPOS, XPOS, MISC = (CONLLU.index(name) for name in ("upos", "xpos", "misc"))
 MISC_KEY = "NER"
@@ -37,6 +37,23 @@ def sentences(dialect: Dialect) -> Iterator[Sentence]:
             line = lines[words.index(max(words, key=len))]
             raise ValueError(f"{dialect.file.name}, line {line}: {error}") from None
         yield Sentence(words, lines, rows=rows)
+
+
+def untagged(dialect: Dialect, columns: Columns) -> Iterator[Sentence]:
+    """`sentences`, unless the file has a text in each row: its ids or whole texts would get the tags."""
+    if columns.word_column is None and not dialect.is_conllu:
+        rows = dialect.first_rows
+        cells = [row[word_column(dialect)] if dialect.names else max(row, key=_count_words) for row in rows]
+        if 2 * sum(_count_words(cell) > 2 for cell in cells) > len(cells):
+            raise ValueError(
+                f"{dialect.file.name} seems to have a text in each row, not a word; give a text a line with "
+                "--input-format text, or JSONL with a text key, or else set word_column"
+            )
+    return sentences(dialect)
+
+
+def _count_words(cell: str) -> int:
+    return len(cell.split())
 
 
 def parse(dialect: Dialect) -> Tagged:
@@ -108,7 +125,9 @@ def _find_label_column(dialect: Dialect, rows: list[Row]) -> int:
     if not values:
         raise ValueError(f"{name} has no column left for the tags")
     named = [index for index in values if dialect.names and dialect.names[index] in LABEL_HEADINGS]
-    candidates = [index for index in values if len(values[index]) > 1 or index in named] or list(values)
+    # A column of O alone may be a system's output beside the gold tags, so it is not passed over.
+    candidates = [at for at in values if len(values[at]) > 1 or at in named or values[at] == ["O"]]
+    candidates = candidates or list(values)
     if len(candidates) == 1:
         if len(values[candidates[0]]) > 10 + 2 * len({row[words] for row in rows}):
             raise ValueError(

@@ -75,6 +75,7 @@ class Dialect:
 
     Attributes:
         names: of the columns, from a heading row or CoNLL-U; else empty.
+        first_rows: the fields of up to a thousand rows from the file's head.
         is_numbered: whether the first column numbers the words.
         ids: the columns that name a row's sentence or document.
         layout: JSON that is equal for files that are laid out alike.
@@ -94,7 +95,7 @@ class Dialect:
             len(self._try_split(line)) for line in file.head[:1000] if line.strip()
         )
         self.width = len(self.names) or next(iter(widths.most_common(1)), (2, 0))[0]
-        rows = [row for row in rows if len(row) == self.width]
+        self.first_rows = rows = [row for row in rows if len(row) == self.width]
         firsts = [row[0] for row in rows]
         counts = (
             self.width > 2 and columns.word_column != 0 and all(map(_WORD_NUMBER.fullmatch, firsts or [""]))

@@ -87,7 +87,7 @@ def untagged(
     file = TextFile(path)
     kind = guess(file, columns, labels)
     if kind == "columns":
-        found = column_files.sentences(Dialect(file, columns))
+        found = column_files.untagged(Dialect(file, columns), columns)
     elif kind == "jsonl":
         found = objects.sentences(file.name, *objects.records(file), columns, tokenize)
     else:

@@ -8,6 +8,7 @@ from pmmtorch import text as raw_text
 from pmmtorch.data import offsets
 from pmmtorch.data.lines import TextFile
 from pmmtorch.data.records import UNLABELLED, Columns, Sentence, Tagged, check_text, check_words
+from pmmtorch.labels import find_spans
 
 WORD_KEYS = ("tokens", "words")
 TAG_KEYS = ("tags", "labels", "label")
@@ -120,7 +121,21 @@ def _read_tagged(record: Record, columns: Columns) -> Sentence:
         raise ValueError(f"there are {len(sentence.words)} words but {len(items)} {key}")
     else:
         sentence.tags = [_tag_name(tag, columns) for tag in items]
+        if columns.label_column is None and "confidences" in record:
+            _check_agreement(sentence)
     return sentence
+
+
+def _check_agreement(sentence: Sentence) -> None:
+    """`tag` writes its answer twice, and whoever corrects it is likely to change only one."""
+    spans, text, places = sentence.record.get("spans"), sentence.text, sentence.offsets
+    if isinstance(spans, list) and text and places:
+        found = find_spans([tag or "O" for tag in sentence.tags])
+        tagged = [(places[start][0], places[end - 1][1], label) for label, start, end in found]
+        tagged = [span for span in tagged if span[0] < span[1]]
+        written = [span for span in spans if not isinstance(span, dict) or span.get("text") != ""]
+        if offsets.read_spans(written, text) != tagged:
+            raise ValueError("its tags and its spans disagree; choose one by label_column=tags or spans")
 
 
 def _apply_spans(sentence: Sentence, items: list[Any], is_split: bool) -> None:

@@ -77,7 +77,10 @@ def from_files(
     truth = formats.parse(gold_path, columns)
     # `tag` keeps an object's own keys, so the key of the gold tags would find them again.
     like_gold = {} if truth.columns["layout"] == "objects" else truth.columns
-    guess = formats.parse(path, Columns(predicted_column, remembered=like_gold))
+    try:
+        guess = formats.parse(path, Columns(predicted_column, remembered=like_gold))
+    except ValueError as error:  # The reader knows this file's option by another name.
+        raise ValueError(str(error).replace("label_column", "predicted_column")) from error
     _check_alignment(truth, guess)
     confidences = None
     if confidence_column is not None:

@@ -129,3 +129,10 @@ def test_training_on_a_dataset_in_memory(run):
     run("distill", "teacher=a/model", "text=text", "trainer.max_epochs=1", "output_dir=b")
     student = pmmtorch.Tagger.load("b/model")
     assert (student.metadata["answer_scheme"], student.metadata["lowercase"]) == ("IOB2", True)
+
+
+def test_predictions_of_o_alone_are_not_passed_over_for_the_gold_column(run, refusal):
+    Path("gold").write_text("a\tB-X\nb\tO\n")
+    Path("both").write_text("a\tB-X\tO\nb\tO\tO\n")
+    assert "set predicted_column" in refusal("score", "gold", "both")
+    assert "found: 0 phrases" in run("score", "gold", "both", "--predicted-column", "2")

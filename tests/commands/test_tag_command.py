@@ -255,3 +255,21 @@ def test_bad_input_gets_one_message(refusal, models, arguments, stdin, message):
 def test_a_damaged_or_newer_model_is_named(refusal, models, name, content, message):
     Path(shutil.copytree(models / "ner", "copy"), name).write_text(content)
     assert message in refusal("tag", "copy") and message in refusal("evaluate", "copy", "-", stdin="a O")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", 'id,text\n1,We met Jordan.\n2,"Ada, who left"\n'), ("a.txt", "1\tWe met Jordan.\n")],
+)
+def test_a_table_of_texts_is_not_taken_for_words(refusal, models, name, content):
+    Path(name).write_text(content)
+    assert "a text in each row" in refusal("tag", models / "ner", name)
+
+
+def test_corrected_spans_are_not_ignored_in_training(run, models):
+    [answer] = objects(run("tag", models / "ner", "--format", "jsonl", stdin="Ada left"))
+    answer["spans"] = [{"start": 0, "end": 3, "label": "NEW"}]
+    Path("a.jsonl").write_text(json.dumps(answer))
+    with pytest.raises(ValueError, match="line 1: its tags and its spans disagree"):
+        read("a.jsonl")
+    assert read("a.jsonl", label_column="spans")[0]["tags"] == ["B-NEW", "O"]
