@@ -5,6 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from long_runs import Killed, ctrl_c, during_batch, kill, result, start
@@ -229,3 +230,19 @@ def test_loggers_come_from_yaml_and_go_on_after_a_resume(unbroken, capsys):
         history = result(unbroken)["metrics.json"]["history"]
         assert [float(row["loss"]) for row in rows if row["loss"]] == [row["loss"] for row in history]
         assert "hybrid" in Path(folder, "version_0/hparams.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["data.sentences=100 train_size=10 data.unlabelled=rest self_training=1", "data=a.npy num_tags=2"],
+)
+def test_runs_with_few_labels_resume_exactly(options, capsys):
+    np.save("a.npy", np.random.default_rng(0).normal(size=(4000, 2)))
+    quick = "head=hmm objective=generative trainer.max_epochs=2 trainer.batch_size=8"
+    command = ["train", *quick.split(), *options.split()]
+    main([*command, "output_dir=a"])
+    interrupt(capsys, 1, *command, "output_dir=b")
+    interrupt(capsys, 10, *command, "output_dir=b")
+    main([*command, "output_dir=b"])
+    assert "Resuming in epoch" in capsys.readouterr().err
+    assert result("a") == result("b")
