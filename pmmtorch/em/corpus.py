@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -89,6 +90,13 @@ def read(
         values, lengths = _join("observations", observations, ())
     if not len(values):
         raise ValueError("there is nothing to fit: the observations hold no live position")
+    if len(values) > 1 and lengths.max() == 1:
+        warnings.warn(
+            f"each of the {len(values):,} sequences has one step, so no move can be learned. If they are one "
+            "sequence, pass it as [sequence], with ids as [T] and not [T,1].",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
     def refuse(bad: Tensor, problem: str) -> None:
         if bad.any():
@@ -126,7 +134,7 @@ def read(
         allowed = aligned("allowed", allowed, (num_tags,)) != 0
     if tags is not None:
         if not _is_array(tags):
-            tags = [labels.to_ids(row) if _are_names(row) else row for row in tags]
+            tags = [_ids(row, labels) for row in tags]
         tags = _integers("tags", aligned("tags", tags, ()))[:, None]
         known = (tags == torch.arange(num_tags)) | (tags == UNKNOWN)
         refuse(~known.any(1), f"has a tag that is neither from 0 to {num_tags - 1} nor {UNKNOWN}")
@@ -144,14 +152,25 @@ def _is_array(values: Any) -> bool:
     return isinstance(values, Tensor | np.ndarray)
 
 
-def _are_names(row: Any) -> bool:
-    return isinstance(row, list | tuple) and all(tag is None or isinstance(tag, str) for tag in row)
+def _ids(row: Any, labels: Labels) -> Any:
+    """A sequence's tags, with ids for names and None."""
+    if not isinstance(row, list | tuple) and (isinstance(row, Tensor) or not _holds_objects(row)):
+        return row
+    if any(isinstance(tag, str) for tag in row):
+        return labels.to_ids(list(row))
+    return [UNKNOWN if tag is None else tag for tag in row]
+
+
+def _holds_objects(row: Any) -> bool:
+    return np.ndim(row) == 1 and np.asarray(row).dtype.kind in "OU"
 
 
 def _array(values: Any) -> np.ndarray:
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = values.double() if values.is_floating_point() else values
+    elif isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        raise ValueError("EM does not read a masked array's mask: drop those steps, or pass `mask`")
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"expected numbers, got {values!r:.60}")
@@ -173,7 +192,7 @@ def _integers(name: str, values: Tensor) -> Tensor:
 def _join_vectors(sequences: list[Any], size: int) -> tuple[Tensor, Tensor]:
     """`as_sequences` takes more forms and names more faults, but is slow on many short sequences."""
     if not all(isinstance(row, np.ndarray) and row.shape[1:] == (size,) for row in sequences):
-        sequences = as_sequences(sequences, size)
+        sequences = as_sequences([_array(row) if _is_array(row) else row for row in sequences], size)
     return _join("observations", sequences, (size,))
 
 

@@ -15,6 +15,7 @@ import torch
 
 from pmmtorch.em import start
 from pmmtorch.em.corpus import read
+from pmmtorch.em.normals import Normals
 from pmmtorch.em.steps import Steps
 from pmmtorch.heads import HMM, PMC, Head
 from pmmtorch.nets import Bigram, Categorical, Gaussian, TransitionNetwork
@@ -81,13 +82,15 @@ def fit(
     for name, number in (("tolerance", tolerance), ("prior", prior)):
         if not isinstance(number, Real) or not 0 <= number < math.inf:
             raise ValueError(f"{name} must be a finite number of at least 0, got {number!r}")
+    if not isinstance(seed, Integral):
+        raise ValueError(f"seed must be a whole number, got {seed!r}")
     with torch.inference_mode(False), torch.no_grad(), _on_cpu(), np.errstate(all="ignore"):
         model: Any = head.observation_model
         corpus = read(model, head.labels, observations, mask, tags, allowed)
         steps = Steps(head, corpus, prior, tie_latent)
         is_known = corpus.allowed is not None and int(corpus.allowed.sum()) == len(corpus.values)
         is_hidden = not is_known or head.num_latent * steps.emitter.components > 1
-        seeds = torch.Generator().manual_seed(seed)
+        seeds = torch.Generator().manual_seed(int(seed))
         runs: list[Result] = []
         for restart in range(restarts if initialise and is_hidden else 1):
             for estimator in steps.estimators:
@@ -100,6 +103,8 @@ def fit(
             runs.append(_run(steps, iterations, tolerance * len(corpus.values), report))
             if runs[-1] is (best := max(runs, key=lambda run: run.history[-1])):
                 kept = [copy.copy(estimator) for estimator in steps.estimators]
+        if isinstance(kept[0], Normals):
+            kept[0].warn_if_floored()
         for estimator in kept:
             estimator.write()
     return best._replace(restarts=[run.history[-1] for run in runs])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +16,14 @@ from pmmtorch.em.products import Layout, Products
 from pmmtorch.em.tables import Frequencies, as_array, tied
 from pmmtorch.nets.gaussian import Gaussian
 
-PRIOR_SHARE = 0.01
+PRIOR_SHARE = 1e-4
 """The share of `prior` that a normal law gets. Its pseudo-observations are as wide as all the data together,
-and a whole one would blur a narrow state. Laws of the first position, which see little data, get it all."""
+and more would blur a narrow state. Laws of the first position, which see little data, get it all."""
 
 LEAST_SCALE = 1e-5
 """The floor under `min_scale`. A smaller variance would be lost in the rounding of the products."""
 
+_ROUNDING = 1e-12  # A variance below this is 0, as far as the products can tell.
 _EMPTY = 1e-100  # A law with less weight than this stays as it is.
 
 
@@ -112,7 +114,7 @@ class Normals:
         if self.components > 1:
             self.mixture = copy.copy(self.mixture)
             self.mixture.update(counts[..., 0])
-        counts = counts + self.pseudo_counts
+        self.counts, counts = counts, counts + self.pseudo_counts
         mass = counts[..., :1]
         coefficients, covariance = self._regress(counts / np.maximum(mass, _EMPTY))
         if mass.min() < _EMPTY:
@@ -157,6 +159,21 @@ class Normals:
     def log_prior(self) -> float:
         """The expected log-density of the pseudo-observations, up to a constant."""
         return self.own_log_prior + (self.mixture.log_prior() if self.components > 1 else 0.0)
+
+    def warn_if_floored(self) -> None:
+        """The floor is meant for variances of 0. Any other that it lifts may be what tells states apart."""
+        counts = self.counts[self.counts[..., 0] > 4 * (self.width + self.model.size)]  # enough to tell
+        covariance = self._regress(counts / counts[:, :1])[1] if len(counts) else np.zeros((0, 1, 1))
+        variances = np.linalg.eigvalsh(covariance) if self.is_full else covariance
+        lifted = variances[(variances > _ROUNDING) & (variances < self.floor / 2)]
+        if lifted.size:
+            warnings.warn(
+                f"a deviation of {lifted.min() ** 0.5:.1e} times its feature's was raised to the floor of "
+                f"{self.floor**0.5:.1e}, which may blur the states. Lower the Gaussian's min_scale (down to "
+                f"{LEAST_SCALE:.0e}), or remove trends and outliers.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def write(self) -> None:
         mean, slopes = self.coefficients[..., 0, :], _transposed(self.coefficients[..., 1:, :])

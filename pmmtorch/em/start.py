@@ -44,6 +44,10 @@ def _guess(steps: Steps, corpus: Corpus, restart: int, tie_latent: bool) -> Gues
 
     def describe(width: int) -> Tensor:
         features = _describe(steps, corpus, width)
+        if restart >= 3 and width == 1 and isinstance(model, Gaussian):
+            # By rank, or k-means would always split a wide state before it parted two narrow ones.
+            columns = features.T.contiguous()
+            features = torch.searchsorted(columns.sort().values, columns).T.double()
         return features * (torch.randn(features.shape[1]) / 2).exp() if restart >= 3 else features
 
     features = describe(window)

@@ -53,6 +53,10 @@ def assert_usable(head, values):
         ("table", {"tags": [["0", "1", "a"], ["0"]]}, "'a' is not among the labels"),
         ("table", {"allowed": np.zeros((2, 3, 3))}, "sequence 0 allows no tag at step 0"),
         ("table", {"allowed": np.ones((2, 3, 2))}, r"allowed must have shape \[2, 3, 3\]"),
+        ("diagonal", {"observations": [np.ma.masked_equal(GAP[:2], 1)]}, "masked array"),
+        ("diagonal", {"observations": [np.ma.masked_equal(GAP[:2], 1), [[0, 0]]]}, "masked array"),
+        ("table", {"observations": np.ma.masked_equal([[0, 1]], 1)}, "masked array"),
+        ("table", {"seed": None}, "seed must be"),
         ("table", {"restarts": 0}, "restarts must be"),
         ("table", {"iterations": 1.5}, "iterations must be"),
         ("table", {"prior": -1}, "prior must be"),
@@ -152,6 +156,35 @@ def test_degenerate_data(law, data, prior):
     head = make_head(law).float()
     assert falls(em.fit(head, values, prior=prior, restarts=2, iterations=5).history) < 1e-7
     assert_usable(head, values)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("covariance", ["diagonal", "full"])
+def test_a_floor_that_hides_the_states_warns(covariance):
+    rng = np.random.default_rng(0)
+    walk = (20 + rng.normal(size=2000) * (1 + 2 * (np.arange(2000) // 100 % 2))).cumsum()
+    with pytest.warns(RuntimeWarning, match="Lower the Gaussian's min_scale"):
+        em.fit(HMM(None, 2, observation_model=Gaussian(1, covariance=covariance, order=1)), [walk], **QUICK)
+    head = HMM(None, 2, observation_model=Gaussian(1, 1e-5, covariance=covariance, order=1), stop=False)
+    em.fit(head, [walk])
+    deviations = head.observation_model.law().covariance[0].flatten().sqrt()
+    np.testing.assert_allclose(sorted(deviations), [1, 3], rtol=0.1)
+    constant_state = np.r_[rng.normal(size=500), [8.0] * 2000]
+    em.fit(HMM(None, 2, observation_model=Gaussian(1, covariance=covariance)), [constant_state], **QUICK)
+
+
+def test_a_column_of_ids_warns():
+    with pytest.warns(RuntimeWarning, match="each of the 4 sequences has one step"):
+        em.fit(make_head("table"), np.arange(4)[:, None], **QUICK)
+
+
+def test_every_form_of_tags_gives_one_fit():
+    def fit(row):
+        return em.fit(make_head("table", ["a", "b"]), [[0, 1, 2]], tags=[row], seed=np.int64(1), **QUICK)
+
+    for row in (["b", None, "a"], [1, None, 0], np.array(["b", None, "a"]), torch.tensor([1, -100, 0])):
+        assert fit(row) == fit([1, -100, 0])
+    assert fit(np.array(["b", "b", "a"])) == fit([1, 1, 0])
 
 
 def test_the_default_prior_leaves_unseen_symbols_possible():

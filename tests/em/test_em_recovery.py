@@ -64,6 +64,18 @@ def test_full_covariances_in_any_units(rng, offset, unit):
     assert_near(moves_of(head, order), MOVES, 0.03)
 
 
+def test_narrow_states_beside_a_far_and_wide_one(rng):
+    """An appliance that is off, on standby or running."""
+    means, deviations = np.array([0, 5, 1000]), np.array([1, 1, 20])
+    path = markov_path(rng, sticky(3, 0.95), 3000)
+    head = HMM(None, 3, observation_model=Gaussian(1), stop=False)
+    em.fit(head, [rng.normal(means[path], deviations[path])])
+    law = head.observation_model.law()
+    order = law.mean.flatten().argsort()
+    np.testing.assert_allclose(law.mean.flatten()[order], means, rtol=0.01, atol=0.2)
+    np.testing.assert_allclose(law.covariance.flatten()[order].sqrt(), deviations, rtol=0.1)
+
+
 def test_interleaved_mixtures(rng):
     means, path = np.array([[-3.0, 1], [-1, 3]]), markov_path(rng, sticky(2, 0.95), 6000)
     values = means[path, (rng.random(len(path)) < 0.3).astype(int)] + 0.5 * rng.normal(size=len(path))
