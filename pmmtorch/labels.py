@@ -61,8 +61,8 @@ def detect_scheme(names: Iterable[str]) -> str | None:
 
 def tag_names(tag_lists: Iterable[Iterable[Any]]) -> set[str]:
     """The tags that occur, alone or in a set of allowed tags. None, for an unknown tag, is not one."""
-    found = {frozenset(tag) if type(tag) is set else tag for tags in tag_lists for tag in tags} - {None}
-    return {name for tag in found for name in (tag if type(tag) is frozenset else [tag])}
+    found: set[Any] = {frozenset(tag) if type(tag) is set else tag for tags in tag_lists for tag in tags}
+    return {name for tag in found - {None} for name in (tag if type(tag) is frozenset else [tag])}
 
 
 def find_break(tags: Sequence[str | None], scheme: str | None) -> tuple[int, str] | None:

@@ -28,7 +28,7 @@ def as_sequence(values: Any, size: int | None = None) -> ndarray:
         raise ValueError(f"expected the shape [steps,{size or 'features'}], got {list(array.shape)}")
     if len(array) > MAX_STEPS:
         raise ValueError(f"it has {len(array):,} steps, past the limit of {MAX_STEPS:,}: split it")
-    array = np.require(array, np.float64, "CW")
+    array = np.require(array, np.float64, ["C", "W"])
     if not np.isfinite(array).all():
         step, feature = np.argwhere(~np.isfinite(array))[0]
         raise ValueError(

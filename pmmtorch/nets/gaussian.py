@@ -138,7 +138,7 @@ class Gaussian(BuiltInModel):
 
     def _start_from(self, vectors: Tensor, lengths: list[int], tags: list[Any], labels: Labels) -> None:
         rows = [self._signal(row[None], None) for row in self.standard(vectors).split(lengths)]
-        signal = (torch.cat(parts, 1)[0] for parts in zip(*rows, strict=True))
+        signal = Signal(*(torch.cat(parts, 1)[0] for parts in zip(*rows, strict=True)))
         ids = labels.to_ids(
             None if tag is None or isinstance(tag, set | frozenset) else str(tag) for tag in tags
         )

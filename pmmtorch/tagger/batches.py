@@ -59,7 +59,7 @@ class EncodedCorpus:
         self._tags, self._allowed = np.full(len(words), UNKNOWN), None
         if tag_lists is None:
             return
-        tags = [frozenset(tag) if type(tag) is set else tag for row in tag_lists for tag in row]
+        tags: list[Any] = [frozenset(tag) if type(tag) is set else tag for row in tag_lists for tag in row]
         self._tags[:-1] = [labels.ids.get(tag, UNKNOWN) for tag in tags]
         if choices := [at for at, tag in enumerate(tags) if type(tag) is frozenset]:
             self._allowed = np.ones((len(words), len(labels)), dtype=bool)
