@@ -13,4 +13,6 @@ def require(library: str, extra: str) -> ModuleType:
     try:
         return import_module(library)
     except ModuleNotFoundError as error:
-        raise MissingExtra(f"{error.name} is missing: in pmmtorch's clone, pip install '.[{extra}]'") from error
+        raise MissingExtra(
+            f"{error.name} is missing: in pmmtorch's clone, pip install '.[{extra}]'"
+        ) from error

@@ -16,6 +16,8 @@ def as_sequence(values: Any, size: int | None = None) -> ndarray:
     """An array, tensor or nested list as finite float64 `[T,size]`. Plain numbers `[T]` are one feature."""
     if hasattr(values, "detach"):
         values = values.detach().cpu().double()
+    if np.ma.is_masked(values):
+        raise ValueError("it has masked values; fill or drop such steps")
     try:
         array = np.asarray(values)
     except ValueError:
@@ -40,7 +42,7 @@ def as_sequence(values: Any, size: int | None = None) -> ndarray:
 def as_step(values: Any, size: int) -> ndarray:
     """One vector, or a number if `size` is 1, as finite float64 `[size]`."""
     with suppress(ValueError):
-        vector = np.array(values.tolist() if hasattr(values, "detach") else values, ndmin=1)
+        vector = np.array(values.tolist() if hasattr(values, "tolist") else values, ndmin=1)  # masked: None
         if vector.dtype.kind in "biuf" and vector.shape == (size,) and np.isfinite(vector).all():
             return vector.astype(np.float64)
     raise ValueError(f"a step must be {size} finite numbers, got {values!r:.80}")

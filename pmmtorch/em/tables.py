@@ -108,6 +108,9 @@ class Moves(Frequencies):
 
     def write(self) -> None:
         table = torch.from_numpy(np.where(self.stays, 0, self.law))
+        # The head masks its illegal moves itself, and weight decay would turn a weight of -inf into NaN.
+        like = next(self.head.parameters()).new_zeros(table.shape)
+        table = table.masked_fill(self.head._normalise(like).isinf().cpu(), 0)
         if isinstance(self.head, HMM):
             self.head.transitions.weight.copy_(table[0])
             return

@@ -148,7 +148,10 @@ class Gaussian(BuiltInModel):
 
     @torch.no_grad()
     def set_law(self, mean: Any, covariance: Any, slopes: Any = None, weights: Any = None) -> None:
-        """Take exactly this `Law`, in the data's units, whatever the context. Axes of 1 may be omitted."""
+        """Take this `Law`, in the data's units, whatever the context. Axes of 1 may be omitted.
+
+        A deviation below the floor, `min_scale`, is raised to it.
+        """
 
         def shaped(name: str, value: Any, like: Tensor) -> Tensor:
             value = torch.as_tensor(value, dtype=torch.float64, device=like.device)

@@ -1,4 +1,4 @@
-"""Which tags a tagger answers with, where its head has latent states and the best ones are NP-hard to find."""
+"""Which tags a tagger answers with, where latent states make the best ones NP-hard to find."""
 
 from __future__ import annotations
 

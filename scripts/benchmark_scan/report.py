@@ -80,7 +80,10 @@ def plot(target: Path, runs: list[dict[str, Any]]) -> None:
     figure.axes[0].set_yticks(range(len(TITLES)), TITLES.values())
     figure.axes[0].invert_yaxis()
     figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3 * len(runs), title="B×T×K"
+        *figure.axes[0].get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=3 * len(runs),
+        title="B×T×K",
     )
     figure.savefig(target, dpi=110)
 

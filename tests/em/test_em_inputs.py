@@ -221,3 +221,14 @@ def test_a_head_keeps_its_device_and_dtype_and_trains_on(law, chain, device):
     assert loss.dtype == torch.float32 and loss.item() == pytest.approx(-result.log_likelihood, abs=0.05)
     loss.backward()
     assert all(weight.grad is None or weight.grad.isfinite().all() for weight in head.parameters())
+
+
+@pytest.mark.parametrize("family", [HMM, PMC])
+def test_gradient_training_with_weight_decay_goes_on_after_em(family):
+    signal = torch.randn(2, 30, 1, generator=torch.Generator().manual_seed(0))
+    head = family(None, ["O", "B-X", "I-X"], observation_model=Gaussian(1), stop=False)
+    em.fit(head, signal, restarts=1, iterations=3)
+    optimizer = torch.optim.Adam(head.parameters(), 1e-3, weight_decay=0.01)
+    (-head(observations=signal).log_partition().sum()).backward()
+    optimizer.step()
+    assert all(weight.isfinite().all() for weight in head.parameters())
