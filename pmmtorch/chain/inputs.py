@@ -25,7 +25,16 @@ def _fits(shape: torch.Size, shapes: tuple[tuple[int, ...], ...]) -> bool:
 def flags(name: str, tensor: Tensor, device: torch.device, shape: tuple[int, ...]) -> Tensor:
     """A tensor of any dtype as bool: true where it is not zero."""
     _check(name, tensor, device, shape)
-    return tensor if tensor.dtype == torch.bool else tensor != 0
+    return tensor if tensor.dtype == torch.bool else as_flags(name, tensor)
+
+
+def as_flags(name: str, tensor: Tensor) -> Tensor:
+    """An additive attention mask would read inverted, so it is refused wherever that needs no waiting."""
+    can_look = tensor.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing()
+    can_look = can_look and not torch._C._are_functorch_transforms_active()
+    if can_look and tensor.is_floating_point() and (tensor < 0).any():
+        raise ValueError(f"{name} has negative values; if it is additive (0 and -inf), pass {name} == 0")
+    return tensor != 0
 
 
 def potentials(

@@ -90,8 +90,9 @@ def tags_in(name: str, sentence: Sentence, column: int | str) -> Tags:
         tags: list[Any] = [(match[1] if (match := _misc(column, row)) else "O") for row in rows]
     else:
         tags = [row[column] for row in rows]
-    if not all(map(str.strip, tags)):
-        line = sentence.lines[[tag.strip() for tag in tags].index("")]
+    tags = list(map(str.strip, tags))  # U+00A0 too, which may be a word but is no part of a tag
+    if not all(tags):
+        line = sentence.lines[tags.index("")]
         raise ValueError(
             f"{name}, line {line}: the tag in column {column} is empty; '_' marks an unlabelled word"
         )

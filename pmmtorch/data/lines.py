@@ -54,6 +54,9 @@ def pieces(path: str | Path) -> Iterator[str]:
             raise ValueError(
                 f"{name_of(path)}, line {line}: the file is not UTF-8; save it as UTF-8"
             ) from error
+        if "\0" in text:  # UTF-16 without a byte-order mark is valid UTF-8, with one of these in each letter
+            line += text.count("\n", 0, text.index("\0"))
+            raise ValueError(f"{name_of(path)}, line {line}: a NUL character; save the file as UTF-8 text")
         line += text.count("\n")
         yield text
 

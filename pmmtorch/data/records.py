@@ -144,5 +144,5 @@ def check_text(text: str) -> None:
 
 
 def with_unknowns(tag_lists: Iterable[Iterable[Any]]) -> list[list[Any]]:
-    """Tag lists with None for each `_`, which is how `read` gives an unlabelled word."""
-    return [[None if tag == UNLABELLED else tag for tag in tags] for tags in tag_lists]
+    """Tag lists with None for each `_` and a set for each `{A|B}`, which is how `read` spells them."""
+    return [[None if tag == UNLABELLED else as_choice(tag) for tag in tags] for tags in tag_lists]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pmmtorch.chain import Chain, LatentChain
+from pmmtorch.chain.inputs import as_flags
 from pmmtorch.chain.latent import check_num_latent
 from pmmtorch.heads.durations import Durations
 from pmmtorch.labels import MAX_LABELS, Labels
@@ -235,7 +236,7 @@ def live_mask(mask: Tensor | None, inputs: Tensor) -> Tensor | None:
         raise TypeError(f"mask must be a tensor, got {type(mask).__name__}")
     if mask.shape != inputs.shape[:2]:
         raise ValueError(f"mask must have shape [B,T] = {list(inputs.shape[:2])}, got {list(mask.shape)}")
-    return mask.bool()
+    return mask if mask.dtype == torch.bool else as_flags("mask", mask)
 
 
 def blank(inputs: Tensor, live: Tensor | None) -> Tensor:

@@ -29,7 +29,9 @@ def write(
         if not folder.is_dir() or {path.name for path in folder.iterdir()} - set(FILES):
             raise ValueError(f"{folder} exists and holds something other than a model: choose another path")
         if any(folder.iterdir()) and not overwrite:
-            raise ValueError(f"{folder} already holds a model: choose another path, or pass overwrite=True")
+            raise ValueError(
+                f"{folder} already holds a model: choose another path or, in Python, overwrite=True"
+            )
     header = {"format_version": FORMAT_VERSION, "written_by": f"pmmtorch {pmmtorch.__version__}"}
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
     folder.parent.mkdir(parents=True, exist_ok=True)

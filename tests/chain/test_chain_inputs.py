@@ -5,6 +5,7 @@ from math import inf, nan
 import pytest
 import torch
 
+from pmmtorch import CRF
 from pmmtorch.chain import Chain
 
 QUERIES = {
@@ -162,3 +163,11 @@ def test_a_generator_fixes_the_samples(backend):
     chain = Chain(**scores(backend))
     first, again = (chain.sample((2, 5), torch.Generator(backend).manual_seed(1)) for _ in range(2))
     assert first.shape == (2, 5, 3, 4) and torch.equal(first, again) and chain.sample((0,)).shape == (0, 3, 4)
+
+
+def test_an_additive_mask_is_refused_rather_than_read_inverted():
+    scores, mask = torch.zeros(1, 3, 2), torch.tensor([[0, 0, -inf]])
+    with pytest.raises(ValueError, match="additive"):
+        Chain(scores, torch.zeros(2, 2), mask=mask)
+    with pytest.raises(ValueError, match="additive"):
+        CRF(None, 2)(scores, mask)

@@ -253,3 +253,18 @@ def test_any_word_survives_a_csv_file(write):
     rows = [(number, word, "X") for number, row in enumerate(tokens) for word in row]
     for delimiter in ",;":
         assert read(write(table(rows, delimiter=delimiter), "a.csv"))[:]["tokens"] == tokens
+
+
+def test_utf16_without_a_mark_is_refused(tmp_path):
+    (path := tmp_path / "a.conll").write_bytes("Ada B-PER\nleft O\n".encode("utf-16-le"))
+    with pytest.raises(ValueError, match="line 1: a NUL character"):
+        read(path)
+
+
+def test_a_no_break_space_after_a_tag_is_not_part_of_it(tmp_path):
+    (path := tmp_path / "a.conll").write_text("Ada\tB-PER\nleft\tO\u00a0\nus\tO\n", encoding="utf-8")
+    assert read(path)[0]["tags"] == ["B-PER", "O", "O"]
+
+
+def test_what_read_gives_for_unknown_tags_and_sets_makes_no_label():
+    assert records.with_unknowns([["A", "_", "{A|B}"]]) == [["A", None, {"A", "B"}]]

@@ -168,3 +168,9 @@ def test_the_underscore_of_a_file_is_no_label():
 def test_a_row_of_a_dataset_is_not_tagged_by_its_keys():
     with pytest.raises(ValueError, match="pass lists of words"):
         Tagger.build([["Ada"]], [["O"]]).predict([{"tokens": ["Ada"], "tags": ["O"]}])
+
+
+def test_a_feature_that_is_huge_for_one_tag_alone_does_not_stall_the_fit():
+    tags = np.random.default_rng(0).choice(list("OAB"), (100, 8)).tolist()
+    items = [[{"x": 1e7 * (tag == "O") + 5, "w": tag} for tag in row] for row in tags]
+    assert FeatureCRF().fit(items, tags).predict(items) == tags

@@ -166,4 +166,8 @@ def _zero_table(
         reaches = np.array([template.reach(name) for name in names])
         kept &= abs(counts.col // K - template.REACH) <= reaches[counts.row]
     table = Table.of(names, width, counts.row[kept], counts.col[kept], np.zeros(kept.sum()))
-    return table, (squares.data * counts.data ** (_GROWTH - 1))[kept]
+    # A weight also meets its feature's values at words with other gold tags, so all of them set its scale.
+    scales = (
+        np.bincount(counts.row, squares.data)[counts.row] / np.bincount(counts.row, counts.data)[counts.row]
+    )
+    return table, (scales * counts.data**_GROWTH)[kept]
