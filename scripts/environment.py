@@ -24,11 +24,14 @@ def install(extra: str = "") -> None:
     print(f"Installing into {VENV}; this takes a few minutes, once.", flush=True)
     if not any(BIN.glob("pip*")):
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    if run("python", "-m", "pip", "install", "--quiet", TORCH, "--editable", f".[{extra}]" if extra else "."):
+    # Compiling every module would double the time. Those in use are compiled on their first import.
+    pip = ["python", "-m", "pip", "install", "--quiet", "--no-compile"]
+    if run(*pip, TORCH, "--editable", f".[{extra}]" if extra else "."):
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted)
 
 
 def run(program: str, *arguments: str, folder: Path = ROOT) -> int:
     """Run one of the environment's programs, and return its exit status."""
-    return subprocess.run([str(BIN / program), *arguments], cwd=folder, check=False).returncode
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return subprocess.run([str(BIN / program), *arguments], cwd=folder, env=variables, check=False).returncode

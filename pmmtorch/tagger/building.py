@@ -97,7 +97,7 @@ def restore(description: dict[str, Any], vocabulary: dict[str, Any]) -> Tagger:
     """The tagger that a folder describes, still without its weights."""
     head, encoder, metadata = description["head"], description["encoder"], description["metadata"]
     labels, config = Labels(description["labels"], description["scheme"]), {"head": head, "encoder": encoder}
-    if "vector_size" in vocabulary:
+    if vocabulary.keys() == {"vector_size"}:  # A vocabulary of static word vectors has that key too.
         return VectorTagger(vocabulary["vector_size"], labels, config, metadata)
     if "table" in head:
         return TableTagger(vocabulary["words"], labels, config, metadata)

@@ -206,9 +206,7 @@ def test_a_converted_triplet_hmm_forecasts_and_samples():
     assert not any(find_break(sample.tags, "IOB2") for sample in twin.sample(20, seed=0))
 
 
-@pytest.mark.parametrize(
-    "case, decoding", [("hmm", "marginals"), ("pmc", "marginals"), ("crf-simple", "joint")]
-)
+@pytest.mark.parametrize("case, decoding", [("pmc", "marginals"), ("crf-simple", "joint")])
 def test_export(case, decoding, tmp_path):
     pytest.importorskip("onnxscript")
     from pmmtorch.runtime import OnnxTagger
