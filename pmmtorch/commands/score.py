@@ -24,12 +24,8 @@ def run(arguments: Namespace) -> None:
     # The libraries and the corpus are a million objects that never die. Searching them for garbage, as they
     # are made and again at exit, would take a quarter of the time. Triton reports leaks without that search.
     atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
+    with formats.collecting_rarely():
         _run(arguments)
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _run(arguments: Namespace) -> None:

@@ -266,7 +266,9 @@ def as_dataset(tokens: list[list[str]], tags: Sequence[list[Any]]) -> Dataset:
     from datasets import Dataset
 
     strings = pyarrow.list_(pyarrow.string())
-    columns = {"tokens": tokens, "tags": [list(map(as_cell, row)) for row in tags]}
+    plain = {str}.issuperset
+    cells = [row if plain(map(type, row)) else list(map(as_cell, row)) for row in tags]
+    columns = {"tokens": tokens, "tags": cells}
     return Dataset(pyarrow.table({key: pyarrow.array(rows, strings) for key, rows in columns.items()}))
 
 

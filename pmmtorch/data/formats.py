@@ -1,8 +1,10 @@
 """Tell a file's format, and hand it to its reader."""
 
+import gc
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pmmtorch.data import columns as column_files
@@ -13,6 +15,7 @@ from pmmtorch.data.records import UNLABELLED, Columns, Sentence, Tagged, check_w
 from pmmtorch.text import Token
 
 _COLUMN_SUFFIXES = (".conll", ".conllu", ".csv", ".tsv", ".iob", ".iob2", ".bio", ".bioes", ".bmes")
+_RARELY = 1_000_000
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
@@ -30,6 +33,19 @@ def is_json(file: TextFile) -> bool:
     return by_suffix(file.suffix) == "jsonl" or bool(_JSON.match("\n".join(file.head[:10])))
 
 
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """For making many lasting objects: searching them for garbage would take a quarter of the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_RARELY)
+    try:
+        yield
+    finally:
+        if thresholds[0] != _RARELY:  # Otherwise an outer call, or another thread's, restores them.
+            gc.set_threshold(*thresholds)
+
+
+@collecting_rarely()
 def parse(path: str | Path, columns: Columns) -> Tagged:
     """A whole tagged file, in any format."""
     file = TextFile(path)

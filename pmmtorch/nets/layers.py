@@ -39,6 +39,24 @@ def without_autocast(like: Tensor) -> AbstractContextManager:
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`. A large one at inference goes to oneDNN, which on AMD cores is twice as fast as MKL."""
+    if (
+        torch.is_grad_enabled()
+        or torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or inputs.numel() * len(weight) < 10**7
+        or not (inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32)
+        or torch.is_autocast_enabled("cpu")
+        or not torch.backends.mkldnn.is_available()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    ):
+        return F.linear(inputs, weight, bias)
+    rows = inputs.flatten(0, -2).to_mkldnn()
+    return F.linear(rows, weight.contiguous(), bias).to_dense().unflatten(0, inputs.shape[:-1])
+
+
 def as_rows(rows: list[list[int]], columns: int) -> Tensor:
     return torch.from_numpy(np.array(rows, dtype=np.int64).reshape(len(rows), columns))
 
@@ -121,7 +139,7 @@ class TransitionNetwork(nn.Module):
         if inputs.shape[-2] == 1:  # In a stream the output is smaller than the weights.
             return pair(inputs).unflatten(-1, self.shape) + self.column(inputs).unsqueeze(-2)
         weight = (pair.weight.unflatten(0, self.shape) + self.column.weight).flatten(0, 1)
-        return F.linear(inputs, weight, pair.bias).unflatten(-1, self.shape)
+        return linear(inputs, weight, pair.bias).unflatten(-1, self.shape)
 
 
 class PairSoftmax(nn.Module):
@@ -166,15 +184,17 @@ class PairSoftmax(nn.Module):
         chosen = logits.expand(*symbols.shape, -1, -1).gather(-1, index).mT
         return scores.unflatten(-1, (-1, self.num_tags)) + chosen - log_totals
 
-    def normalise(self, context: Tensor | None, tables: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+    def normalise(self, context: Any, tables: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         """A context's logits `[..., 1 or K, symbols]`, and the log-normalisers `[..., K+1, K]`."""
         network: Any = self.context
-        logits = widen(network(context)).clamp_(-self.LIMIT, self.LIMIT)
+        logits = widen(linear(context, network.weight)).clamp_(-self.LIMIT, self.LIMIT)
         logits = logits.unflatten(-1, (self.num_tags if self.per_tag else 1, -1))
         with without_autocast(logits):
             if self.per_tag:
                 table = tables[1].unflatten(1, (-1, self.num_tags))
                 totals = torch.einsum("...jc,cij->...ij", logits.exp(), table)
             else:
-                totals = (logits.exp() @ tables[1]).view(*logits.shape[:-2], self.num_tags + 1, self.num_tags)
+                totals = linear(logits.exp(), tables[1].T).view(
+                    *logits.shape[:-2], self.num_tags + 1, self.num_tags
+                )
         return logits, totals.log()

@@ -8,6 +8,7 @@ from tagger_cases import GENERATIVE, corpus, make_tagger, text, train
 from torch.testing import assert_close
 
 from pmmtorch import HMM, PMC, PMM, Chain, Tagger, nets
+from pmmtorch.nets.layers import linear
 from pmmtorch.vocabulary import Column, Lexicon, pattern
 
 
@@ -154,3 +155,14 @@ def test_a_discriminative_tagger_says_why_it_cannot_generate():
     ):
         with pytest.raises(ValueError, match="no law of the words"):
             call()
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_a_large_product_at_inference_is_the_plain_one(with_bias):
+    torch.manual_seed(0)
+    inputs, weight, bias = torch.randn(90, 7, 1, 150), torch.randn(150, 130).T, torch.randn(130)
+    arguments = [inputs.transpose(0, 1), weight, *[bias] * with_bias]
+    with torch.no_grad():
+        found = linear(*arguments)
+    expected = torch.nn.functional.linear(*(tensor.double() for tensor in arguments))
+    torch.testing.assert_close(found.double(), expected, atol=1e-4, rtol=0)
