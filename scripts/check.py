@@ -10,7 +10,7 @@ CHECKS = [
     ["ruff", "format", "--check", "."],
     ["mypy"],
     ["lint-imports"],
-    ["pytest", "--numprocesses=2", "--dist=loadfile", *sys.argv[1:]],
+    ["pytest", "--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder", *sys.argv[1:]],
 ]
 
 if __name__ == "__main__":

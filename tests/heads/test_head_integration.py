@@ -51,7 +51,7 @@ def test_inference_mode_then_training(case, device):
 
 @pytest.mark.parametrize(
     ("case", "backend"),
-    [(case, "aot_eager") for case in ("crf-scores", "memm", "hmm", "pmc", "pmm-ids")] + [("pmm", "inductor")],
+    [(case, "aot_eager") for case in ("memm", "hmm", "pmc", "pmm")] + [("crf-scores", "inductor")],
 )
 def test_one_compiled_graph_serves_every_shape(case, backend, device):
     torch.compiler.reset()

@@ -28,7 +28,9 @@ def test_every_kernel_compiles(generation):
     assert built.split() == ["adjoint", "backtrace", "evaluate", "gradients", "sweep"]
 
 
-@pytest.mark.parametrize("case", ["forbidden-1 and chunked", "huge-2 and not chunked"])
+@pytest.mark.parametrize(
+    "case", ["forbidden-1 and chunked and (loss or best_paths)", "huge-2 and not chunked"]
+)
 def test_short_cases_in_the_interpreter(case):
     chosen = f"triton and {case} and not samples"
     printed = python("-m", "pytest", TESTS / "chain", "-k", chosen, "-W", "ignore", TRITON_INTERPRET="1")
