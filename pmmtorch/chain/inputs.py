@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..scan import Potentials
+from ..scan import Potentials, may_wait
 
 
 def _check(name: str, tensor: Tensor, device: torch.device, *shapes: tuple[int, ...]) -> None:
@@ -25,13 +25,14 @@ def _fits(shape: torch.Size, shapes: tuple[tuple[int, ...], ...]) -> bool:
 def flags(name: str, tensor: Tensor, device: torch.device, shape: tuple[int, ...]) -> Tensor:
     """A tensor of any dtype as bool: true where it is not zero."""
     _check(name, tensor, device, shape)
-    return tensor if tensor.dtype == torch.bool else as_flags(name, tensor)
+    return as_flags(name, tensor)
 
 
 def as_flags(name: str, tensor: Tensor) -> Tensor:
     """An additive attention mask would read inverted, so it is refused wherever that needs no waiting."""
-    can_look = tensor.is_cpu and not torch.compiler.is_compiling() and not torch.jit.is_tracing()
-    can_look = can_look and not torch._C._are_functorch_transforms_active()
+    if tensor.dtype == torch.bool:
+        return tensor
+    can_look = tensor.is_cpu and may_wait(tensor) and not torch.jit.is_tracing()
     if can_look and tensor.is_floating_point() and (tensor < 0).any():
         raise ValueError(f"{name} has negative values; if it is additive (0 and -inf), pass {name} == 0")
     return tensor != 0

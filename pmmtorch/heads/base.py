@@ -236,7 +236,7 @@ def live_mask(mask: Tensor | None, inputs: Tensor) -> Tensor | None:
         raise TypeError(f"mask must be a tensor, got {type(mask).__name__}")
     if mask.shape != inputs.shape[:2]:
         raise ValueError(f"mask must have shape [B,T] = {list(inputs.shape[:2])}, got {list(mask.shape)}")
-    return mask if mask.dtype == torch.bool else as_flags("mask", mask)
+    return as_flags("mask", mask)
 
 
 def blank(inputs: Tensor, live: Tensor | None) -> Tensor:

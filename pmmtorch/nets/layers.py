@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pmmtorch.scan.backends import is_transformed
 from pmmtorch.vocabulary import Lexicon, Vocabulary
 
 MAX_PAIRED_TAGS = 1024
@@ -49,8 +50,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         or not (inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32)
         or torch.is_autocast_enabled("cpu")
         or not torch.backends.mkldnn.is_available()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
+        or is_transformed()
     ):
         return F.linear(inputs, weight, bias)
     rows = inputs.flatten(0, -2).to_mkldnn()

@@ -22,13 +22,17 @@ def _load(name: str, library: str) -> ModuleType | None:
     return import_module(f"{__package__}.{name}") if find_spec(library) else None
 
 
+def is_transformed() -> bool:
+    """Whether forward mode or torch.func is active: code that reads raw memory would lose their tangents."""
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
 def kernels(p: Potentials) -> ModuleType | None:
     """The kernels for these tensors, or None for the torch reference."""
     emissions = p.emissions
     if torch._C._is_tracing():  # The trace would miss the kernel, and replay its output's empty memory.
         raise RuntimeError("of a chain's queries, only viterbi() can be traced; torch.compile takes them all")
-    # Kernels read raw memory, which would lose the tangents of forward mode and of torch.func.
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+    if is_transformed():
         return None
     if not emissions.numel():
         return None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..scan.backends import is_transformed
 from . import reference
 from .gaussian import apply, divide, identity, symmetric
 from .model import Estimate
@@ -31,9 +32,7 @@ def pose(system: System, y: Tensor, seen: Tensor | None, whole: bool = False) ->
 
 
 def _has_kernel(y: Tensor) -> bool:
-    """Kernels read raw memory, which would lose the tangents of forward mode and of torch.func."""
-    transformed = torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    return y.is_cpu and not transformed
+    return y.is_cpu and not is_transformed()
 
 
 @torch.compiler.disable
