@@ -206,12 +206,15 @@ class Lexicon:
     WIDTH = 12
     COLUMNS = Column.BIGRAMS + WIDTH
     MAX_SUFFIX = 4
+    MAX_CHARACTERS = 2000
+    MAX_PREVIOUS = 96  # A rarer character is, to the one after it, like any other rare one.
 
     def __post_init__(self) -> None:
         self._words, self._shapes = _number(self.words, 1), _number(self.shapes, 1)
         self._suffixes = _number(self.suffixes, 0)
         self._characters = _number(self.characters, 2)  # 0 is the edge of the stem, 1 any other character
         self.num_shapes, self.num_characters = len(self.shapes) + 1, len(self.characters) + 2
+        self.num_previous = min(self.num_characters, self.MAX_PREVIOUS)
         self.num_classes = self.num_frequent + self.num_shapes
 
     @classmethod
@@ -229,7 +232,7 @@ class Lexicon:
             num_frequent=num_frequent,
             suffixes=["", *sorted(_commonest(endings, num_suffixes, at_least=4), key=len)],
             shapes=_commonest(Counter(map(cls._shape, rare)), 31, at_least=2),
-            characters=_commonest(Counter(c for word in rare for c in word), 94),
+            characters=_commonest(Counter(c for word in rare for c in word), cls.MAX_CHARACTERS, at_least=2),
         )
 
     @staticmethod
@@ -254,7 +257,10 @@ class Lexicon:
         index, shape = self._words.get(lower, 0), self._shapes.get(self._shape(lower), 0)
         stem, suffix = self.split(lower)
         letters = [0, *[self._characters.get(letter, 1) for letter in stem], 0]
-        bigrams = [1 + a * self.num_characters + b for a, b in pairwise(letters[: self.WIDTH + 1])]
+        bigrams = [
+            1 + (a if a < self.MAX_PREVIOUS else 1) * self.num_characters + b
+            for a, b in pairwise(letters[: self.WIDTH + 1])
+        ]
         stem_cost = letters.count(1) * math.log(0x110000)
         stem_cost += (len(letters) - 1 - len(bigrams)) * math.log(self.num_characters)
         return [

@@ -4,6 +4,7 @@ learning_rate: 5.0e-3   # AdamW's peak: a linear warm-up, then a linear decay to
 warmup: 0.05            # as a share of the planned steps
 betas: [0.9, 0.99]
 weight_decay: 0.1
+decay_steps: 125        # on words, an epoch with fewer steps gets as much more weight_decay, up to ten times
 max_epochs: null        # the planned epochs; null plans default_epochs, or more if min_steps needs them
 default_epochs: 8
 min_steps: 1000

@@ -23,7 +23,7 @@ def row(report: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-class _Scores:
+class Scores:
     """Each run's main score on the test set, and on the same resampled test sets."""
 
     def __init__(self, rows: list[dict[str, Any]], reports: Sequence[dict[str, Any]]) -> None:
@@ -70,7 +70,7 @@ def conclude(results: dict[str, Any], reports: Sequence[dict[str, Any]]) -> dict
     results = results | {"metric": metric}
     if not all("counts" in report for report in reports):
         return results | {"models": [], "tests": [], "summary": ["The test set has no gold tags."]}
-    scores, models = _Scores(rows, reports), summary.models(results)
+    scores, models = Scores(rows, reports), summary.models(results)
     results["models"] = [
         {
             "name": model.name,

@@ -7,6 +7,7 @@ from typing import Any
 _HEADS = {
     "causal_crf": "Causal CRF",
     "feature_crf": "Feature CRF",
+    "softmax": "Softmax",
     "hidden_crf": "Hidden CRF",
     "triplet": "Triplet HMM",
     "semi_crf": "Semi-Markov CRF",
@@ -17,6 +18,7 @@ _MEANINGS = {
     "crf": "Conditional random field: scores whole tag sequences, given the words.",
     "causal_crf": "A CRF whose scores at a word read no later word.",
     "feature_crf": "The classical CRF: a weight for each feature of the nearby words, and no network.",
+    "softmax": "A classifier at each word, kept to legal tag sequences.",
     "memm": "Maximum-entropy Markov model: a classifier gives each tag, knowing the last.",
     "hmm": "Hidden Markov model: a tag depends on the last tag, and a word on its own tag.",
     "pmc": "Pairwise Markov chain: a tag and its word depend on the last tag and the last word.",

@@ -40,17 +40,25 @@ def without_autocast(like: Tensor) -> AbstractContextManager:
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
+def _is_plain_cpu(values: Tensor) -> bool:
+    """Whether these are float32 values on the CPU, outside any compiler, tracer or transform."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed():
+        return False
+    return values.is_cpu and values.dtype == torch.float32
+
+
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. A large one at inference goes to oneDNN, which on AMD cores is twice as fast as MKL."""
+    """`F.linear`. A large one at inference goes to oneDNN, which on AMD cores is twice as fast as MKL.
+
+    In training, the copies that its gradients would need cost as much as that saves.
+    """
     if (
         torch.is_grad_enabled()
-        or torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
+        or not _is_plain_cpu(inputs)
         or inputs.numel() * len(weight) < 10**7
-        or not (inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32)
+        or weight.dtype != inputs.dtype
         or torch.is_autocast_enabled("cpu")
         or not torch.backends.mkldnn.is_available()
-        or is_transformed()
     ):
         return F.linear(inputs, weight, bias)
     rows = inputs.flatten(0, -2).to_mkldnn()
@@ -88,7 +96,16 @@ def take(values: Tensor, index: Tensor) -> Tensor:
 
 
 def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
-    return F.dropout(values, rate) if training and rate else values
+    """`F.dropout`. On the CPU its random numbers cost more than a layer, so each serves four values."""
+    if not (training and rate):
+        return values
+    if not _is_plain_cpu(values):
+        return F.dropout(values, rate)
+    count = values.numel()
+    draws = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+    dropped = min(round(rate * 2**16), 2**16 - 1)
+    kept = draws[:count].view(values.shape).float().ge_(dropped - 2**15)
+    return values * kept.mul_(2**16 / (2**16 - dropped))
 
 
 class Table(nn.Embedding):

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from pmmtorch.labels import Labels
+from pmmtorch.nets import spelling
 from pmmtorch.nets.layers import PairSoftmax, RowTable, Table, embedding, widen, without_autocast
 from pmmtorch.nets.observations import BuiltInModel
 from pmmtorch.vocabulary import (
@@ -34,6 +34,7 @@ class WordTerms(NamedTuple):
     identity: Tensor  # [..., K], log q(lowercased word | class, tag)
     case: Tensor  # [..., 1, K], its case, repeated
     case_logits: Tensor  # [..., NUM_CASES, K]
+    case_clues: Tensor  # [..., case_size], its share of the case network's hidden layer
 
 
 class PreparedWords(NamedTuple):
@@ -53,17 +54,27 @@ def _total(count: int, index: Tensor, values: Tensor) -> Tensor:
     return torch.zeros(count, values.shape[1]).index_add_(0, index, values)
 
 
-def _suffix_law(lexicon: Lexicon, counts: Tensor, prior: float = 100.0) -> Tensor:
-    """`log q(suffix | tag)` from counts `[suffixes, K]`. Its tags lean on those of the next shorter."""
-    parents = [lexicon.split(suffix[1:])[1] for suffix in lexicon.suffixes]
-    own, below = counts.numpy(), counts.numpy().copy()
-    for suffix in range(len(parents) - 1, 0, -1):  # Suffixes are listed shortest first.
-        below[parents[suffix]] += below[suffix]
-    shares = np.full_like(own, 1 / own.shape[1])
-    for suffix, parent in enumerate(parents):
-        shares[suffix] = (below[suffix] + prior * shares[parent]) / (below[suffix].sum() + prior)
-    joint = (own + prior * shares) / (own.sum(1, keepdims=True) + prior) * (own.sum(1, keepdims=True) + 0.1)
-    return F.normalize(torch.from_numpy(joint), p=1, dim=0).log()
+class CaseNetwork(nn.Module):
+    """Logits of a word's case under each tag.
+
+    A capital and a name-like spelling go together whatever the tag. Were the case blind to the word, a
+    tagger would count that one piece of evidence twice.
+    """
+
+    def __init__(self, num_tags: int, num_shapes: int, context_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.word = nn.Linear((NUM_CASES + 1) * num_tags, hidden_size)
+        self.shape = embedding(num_shapes, hidden_size)
+        self.context = nn.Linear(context_size, hidden_size, bias=False)
+        self.output = nn.Linear(hidden_size, NUM_CASES * num_tags, bias=False)
+
+    def clues(self, counts: Tensor, tag_logits: Tensor, shape: Tensor) -> Tensor:
+        """From what is known of the lowercased word: counts `[..., NUM_CASES, K]` and logits `[..., K]`."""
+        inputs = torch.cat([counts.flatten(-2).log1p(), tag_logits.log_softmax(-1).clamp(min=-8) / 4 + 1], -1)
+        return self.word(inputs.to(self.word.weight.dtype)) + self.shape(shape)
+
+    def forward(self, clues: Tensor, context: Tensor) -> Tensor:
+        return self.output((clues + self.context(context)).relu_())
 
 
 class WordModel(BuiltInModel):
@@ -73,7 +84,7 @@ class WordModel(BuiltInModel):
        any other belongs to that of its shape (letters, digits, punctuation, length);
     2. its lowercased identity, from Pitman-Yor smoothed counts. They back off to the words of other tags, and
        to a spelling law for unseen words: a suffix, and a stem of character bigrams;
-    3. its case, which also reads the context.
+    3. its case, from a network that reads the context, and the word's counts and spelling.
 
     A spelling that falls outside its class counts as rejected, so the law sums to somewhat under 1.
     With latent states, each has its own law of the class. Build one with `fit`.
@@ -85,8 +96,11 @@ class WordModel(BuiltInModel):
     suffix_law: Tensor  # [suffixes, K], log q(suffix | tag)
     stem_law: Tensor  # [bigrams, K], log q(character | previous character, tag)
 
-    def __init__(self, lexicon: Lexicon, context_words: int = 1000, spelling_prior: float = 500.0) -> None:
+    def __init__(
+        self, lexicon: Lexicon, context_words: int = 1000, spelling_prior: float = 500.0, case_size: int = 64
+    ) -> None:
         super().__init__()
+        self.case_size = case_size
         self.lexicon, self.context_words, self.spelling_prior = lexicon, context_words, spelling_prior
         self.tagged_words: dict[tuple[str, str], int] = {}
         self._rows = RowTable(lexicon)
@@ -102,6 +116,7 @@ class WordModel(BuiltInModel):
         passages: int = 100,
         context_words: int = 1000,
         spelling_prior: float = 500.0,
+        case_size: int = 64,
     ) -> WordModel:
         """Collect the vocabulary and its counts.
 
@@ -113,14 +128,20 @@ class WordModel(BuiltInModel):
             passages: the corpus is cut into about this many parts, and a word counts once in each.
             context_words: how many of the commonest words the context tells apart within their class.
             spelling_prior: how many characters a tag must show before its spelling departs from the others'.
+            case_size: the hidden layer of the case network, which only a head with a context has; 0 for none.
         """
         check_sentences(sentences, tag_lists)
-        model = cls(Lexicon.fit(sentences, frequent_words, suffixes), context_words, spelling_prior)
+        model = cls(Lexicon.fit(sentences, frequent_words, suffixes), context_words, spelling_prior, case_size)
         tag_lists = tag_lists or [[None] * len(sentence) for sentence in sentences]
         tag_lists = [[None if isinstance(tag, set | frozenset) else tag for tag in row] for row in tag_lists]
         pairs = [zip(*pair, strict=True) for pair in zip(sentences, tag_lists, strict=True)]
         model.tagged_words = dict(count_passages(pairs, passages))
         return model
+
+    @classmethod
+    def restore(cls, lexicon: dict[str, Any], options: dict[str, Any]) -> WordModel:
+        """The model that a folder describes, still without its counts and weights."""
+        return cls(Lexicon(**lexicon), options["context_words"], case_size=options.get("case_size", 0))
 
     def describe(self, words: Sequence[str]) -> Tensor:
         """One row of integers for each word, `[U,F]`."""
@@ -153,17 +174,19 @@ class WordModel(BuiltInModel):
         self.affinity = Table(size, size)  # how readily a word seen with one tag takes another
         self.shape_cases = Table(lexicon.num_shapes, NUM_CASES * size)
         self.case_trust = Table(2, NUM_CASES, size)  # in a word's cases with this tag, and with any
-        self.vectors = self.context_cases = None
+        self.vectors = self.context_cases = self.case_network = None
         if context_size is not None:
             self.context_words = min(self.context_words, len(lexicon.words))
             count = self.context_words + 1 + len(lexicon.suffixes) + lexicon.num_shapes * NUM_CASES
             self.vectors = embedding(count, context_size, scale=0.3)
-            self.context_cases = torch.nn.Linear(context_size, NUM_CASES * size)
+            self.context_cases = nn.Linear(context_size, NUM_CASES * size)
+            if self.case_size:
+                self.case_network = CaseNetwork(size, lexicon.num_shapes, context_size, self.case_size)
         self.register_buffer("counts", torch.zeros(len(lexicon.words) + 1, NUM_CASES, size))
         self.register_buffer("class_tokens", torch.zeros(lexicon.num_classes, size))
         self.register_buffer("class_types", torch.zeros(lexicon.num_classes, size))
         self.register_buffer("suffix_law", torch.zeros(len(lexicon.suffixes), size))
-        self.register_buffer("stem_law", torch.zeros(lexicon.num_characters**2 + 1, size))
+        self.register_buffer("stem_law", torch.zeros(lexicon.num_previous * lexicon.num_characters + 1, size))
         # A model that is being loaded has no words to count. One built without memory counts them later.
         self._uncounted = labels if self.tagged_words else None
         self.register_state_dict_pre_hook(WordModel._settle)
@@ -213,13 +236,12 @@ class WordModel(BuiltInModel):
 
         words, types = words[lexicon.num_frequent :], types[lexicon.num_frequent :]
         endings = _total(len(lexicon.suffixes), words[:, Column.SUFFIX], types)
-        self.suffix_law.copy_(_suffix_law(lexicon, endings))
-        letters, bigrams = lexicon.num_characters, words[:, Column.BIGRAMS :].flatten()
-        pairs = _total(letters**2 + 1, bigrams, types.repeat_interleave(Lexicon.WIDTH, 0))
-        pairs = pairs[1:].unflatten(0, (letters, letters))
-        common = F.normalize(pairs.sum(2, keepdim=True) + 0.1, p=1, dim=1)
+        self.suffix_law.copy_(spelling.suffix_law(lexicon, endings))
+        bigrams = words[:, Column.BIGRAMS :].flatten()
+        pairs = _total(len(self.stem_law), bigrams, types.repeat_interleave(Lexicon.WIDTH, 0))
+        pairs = pairs[1:].unflatten(0, (lexicon.num_previous, lexicon.num_characters))
         self.stem_law[0] = 0
-        self.stem_law[1:] = F.normalize(pairs + self.spelling_prior * common, p=1, dim=1).log().flatten(0, 1)
+        self.stem_law[1:] = spelling.stem_law(pairs, self.spelling_prior).flatten(0, 1)
 
     def prepare(self, observations: Tensor, tags: Tensor | None = None) -> PreparedWords:
         if observations.shape[2:] != (Lexicon.COLUMNS,) or observations.is_floating_point():
@@ -250,12 +272,16 @@ class WordModel(BuiltInModel):
         case_logits = case_logits + (1 + trust[0]) * (2 * counts).log1p()
         case_logits = case_logits + trust[1] * counts.sum(-1, keepdim=True).log1p()
         impossible = (2 * case_bits + 1).unsqueeze(-1).bitwise_right_shift(cases) & 1 == 0
+        clues = identity[..., :0]
+        if self.case_network is not None:
+            clues = self.case_network.clues(counts, identity.detach() + (tokens + 0.02).log(), shape)
         return WordTerms(
             vector=self._vector(word, suffix, shape * NUM_CASES + case),
             group=group,
             identity=identity - case_cost.unsqueeze(-1).to(identity.dtype) / 1000,
             case=case[..., None, None].expand(*case.shape, 1, size),
             case_logits=case_logits.masked_fill(impossible.unsqueeze(-1), -math.inf),
+            case_clues=clues,
         )
 
     def _identity(self, rows: Tensor, seen: Tensor, tokens: Tensor, types: Tensor) -> Tensor:
@@ -293,6 +319,8 @@ class WordModel(BuiltInModel):
         logits = terms.case_logits
         if self.context_cases is not None:
             logits = logits + self.context_cases(context).unflatten(-1, (NUM_CASES, -1))
+        if self.case_network is not None:
+            logits = logits + self.case_network(terms.case_clues, context).unflatten(-1, (NUM_CASES, -1))
         scores = terms.identity + logits.log_softmax(-2).gather(-2, terms.case).squeeze(-2)
         return scores if self.num_latent == 1 else scores.repeat_interleave(self.num_latent, -1)
 

@@ -15,7 +15,7 @@ from pmmtorch.tagger.direct import TableTagger, VectorTagger
 from pmmtorch.tagger.informed import InformedTagger
 from pmmtorch.tagger.tagger import Tagger, TagLists
 from pmmtorch.vectors import as_sequences
-from pmmtorch.vocabulary import Lexicon, Sentences, check_sentences
+from pmmtorch.vocabulary import Sentences, check_sentences
 
 
 def build(
@@ -108,7 +108,7 @@ def restore(description: dict[str, Any], vocabulary: dict[str, Any]) -> Tagger:
     if "source" in head:
         return ConvertedTagger(restore(description | {"head": head["source"]}, vocabulary), head)
     if encoder is None:
-        words = WordModel(Lexicon(**vocabulary), head["word_model"]["context_words"])
+        words = WordModel.restore(vocabulary, head["word_model"])
         return Tagger(parts.make_head(head, labels, words), None, config, metadata)
     if "word_model" in head:
         return InformedTagger.restore(description, vocabulary)

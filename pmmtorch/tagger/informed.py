@@ -41,7 +41,7 @@ class InformedTagger(Tagger):
     def restore(cls, description: dict[str, Any], vocabulary: dict[str, Any]) -> InformedTagger:
         config = {part: description[part] for part in ("head", "encoder")}
         return cls(
-            WordModel(Lexicon(**vocabulary["words"]), config["head"]["word_model"]["context_words"]),
+            WordModel.restore(vocabulary["words"], config["head"]["word_model"]),
             parts.saved_encoder(config["encoder"], vocabulary["encoder"]),
             Labels(description["labels"], description["scheme"]),
             config,

@@ -37,10 +37,11 @@ _MAY_BE_ZERO = {
     "frequent_words",
     "suffixes",
     "context_words",
+    "case_size",
     "dropout",
     "word_dropout",
 }
-_TAGGER_DEFAULTS = {"pmc": {"dropout": 0.2}, "pmm": {"dropout": 0.3}}
+_TAGGER_DEFAULTS = {"pmc": {"dropout": 0.2}, "pmm": {"dropout": 0.2}}
 
 
 def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options, Options | None]:

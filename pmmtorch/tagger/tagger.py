@@ -20,7 +20,6 @@ from pmmtorch.heads.helpers import evaluating
 from pmmtorch.labels import UNKNOWN, Labels
 from pmmtorch.nets import Encoder, WordModel
 from pmmtorch.nets.layers import State
-from pmmtorch.nets.transformer import PretrainedEncoder
 from pmmtorch.schemes import convert as respell
 from pmmtorch.tagger import folder as model_folder
 from pmmtorch.tagger import scorer
@@ -28,6 +27,7 @@ from pmmtorch.tagger.batches import Batch, EncodedCorpus
 from pmmtorch.tagger.decoding import Decoding, best_tags
 from pmmtorch.tagger.forcing import Forced, allowed_tags, pad_tables
 from pmmtorch.tagger.generation import Forecast, Sample, Writer
+from pmmtorch.tagger.rates import parameter_groups
 from pmmtorch.tagger.reader import Reader
 from pmmtorch.tagger.stream import Stream
 from pmmtorch.text import Token, tokenize
@@ -122,11 +122,11 @@ class Tagger(nn.Module):
         return next(self.parameters()).device
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """For an optimiser. Pretrained weights come with their own, lower "lr"; frozen ones are left out."""
-        if not isinstance(self.encoder, PretrainedEncoder):
-            return [{"params": list(self.parameters())}]
-        tuned = [weight for weight in self.encoder.parameters() if weight.requires_grad]
-        return [{"params": list(self.head.parameters())}, {"params": tuned, "lr": self.encoder.learning_rate}]
+        """For an optimiser. Pretrained weights come with their own, lower "lr"; frozen ones are left out.
+
+        A word model's groups have an "lr_scale" and a "decay_scale", by which `train` multiplies its rates.
+        """
+        return parameter_groups(self)
 
     def check_objective(self, generative_weight: float) -> None:
         """Raise unless this tagger can be trained with that weight on `log q(words)`."""

@@ -15,8 +15,9 @@ from typing import Any, TypeVar
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins import Precision
 from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.utilities import move_data_to_device
+from pytorch_lightning.utilities import GradClipAlgorithmType, move_data_to_device
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import Tensor, nn
 
@@ -88,7 +89,8 @@ class Training(pl.LightningModule):
         super().__init__()
         self.model, self.loss, self.dev_score = model, loss, dev_score
         self.recipe, self.batches = recipe, batches
-        self.epochs, self.patience = recipe.plan(math.ceil(len(batches) / recipe.accumulation))
+        self.steps_per_epoch = math.ceil(len(batches) / recipe.accumulation)
+        self.epochs, self.patience = recipe.plan(self.steps_per_epoch)
         self.history: list[dict[str, float]] = []
         if ranks.count() > 1:
             self.unused = nn.Parameter(torch.zeros(()))  # DDP complains if it looks for one and finds none
@@ -98,15 +100,20 @@ class Training(pl.LightningModule):
 
     def configure_optimizers(self) -> Any:
         recipe, steps = self.recipe, int(self.trainer.estimated_stepping_batches)
+        groups = getattr(self.model, "parameter_groups", lambda: [{"params": self.model.parameters()}])()
         optimizer = torch.optim.AdamW(
-            getattr(self.model, "parameter_groups", self.model.parameters)(),
-            lr=recipe.learning_rate,
+            [recipe.with_rates(group, self.steps_per_epoch) for group in groups],
             betas=(recipe.betas[0], recipe.betas[1]),
-            weight_decay=recipe.weight_decay,
-            fused="mixed" not in self.trainer.precision,  # under autocast, Lightning cannot clip a fused one
+            fused=self.trainer.precision != "16-mixed",  # a fused one would unscale after the clipping
         )
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: recipe.rate_factor(step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def configure_gradient_clipping(self, optimizer: Any, *settings: Any, **named: Any) -> None:
+        # Under autocast Lightning refuses to clip for a fused optimiser, although bfloat16 scales nothing.
+        trainer = self.trainer
+        kind = trainer.gradient_clip_algorithm or GradClipAlgorithmType.NORM
+        Precision.clip_gradients(trainer.precision_plugin, optimizer, trainer.gradient_clip_val or 0, kind)
 
     def train_dataloader(self) -> Batches:
         return self.batches

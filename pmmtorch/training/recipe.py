@@ -6,9 +6,13 @@ from typing import Any
 
 from pmmtorch.training.settings import require_number
 
-_MAX_STRETCH = 10  # min_steps multiplies default_epochs by at most this
+_MAX_STRETCH = 10  # at most how far a small corpus multiplies default_epochs and weight_decay
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 _NOT_OFFERED = ("callbacks", "plugins", "enable_checkpointing", "use_distributed_sampler")
+
+
+def _stretch(factor: float) -> float:
+    return min(max(factor, 1), _MAX_STRETCH)
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Recipe:
     warmup: float
     betas: list[float]
     weight_decay: float
+    decay_steps: int
     max_epochs: int | None
     default_epochs: int
     min_steps: int
@@ -36,7 +41,8 @@ class Recipe:
         return cls(**{key: trainer.get(key) for key in own}, lightning=rest)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
-        counts = {"batch_size": 1, "default_epochs": 1, "min_steps": 0, "patience": 1, "threads": 1}
+        counts = {"batch_size": 1, "default_epochs": 1, "patience": 1, "threads": 1}
+        counts |= {"min_steps": 0, "decay_steps": 0}
         for name, least in (counts if self.max_epochs is None else counts | {"max_epochs": 1}).items():
             require_number(f"trainer.{name}", getattr(self, name), least, whole=True)
         for name in ("learning_rate", "warmup", "weight_decay"):
@@ -64,8 +70,17 @@ class Recipe:
         """The planned epochs and the patience. A small corpus gets more of both, to reach `min_steps`."""
         if self.max_epochs is not None:
             return self.max_epochs, self.patience
-        stretch = min(max(self.min_steps / (steps_per_epoch * self.default_epochs), 1), _MAX_STRETCH)
+        stretch = _stretch(self.min_steps / (steps_per_epoch * self.default_epochs))
         return math.ceil(self.default_epochs * stretch), math.ceil(self.patience * stretch)
+
+    def with_rates(self, group: dict[str, Any], steps_per_epoch: int) -> dict[str, Any]:
+        """One of `Tagger.parameter_groups`, with its "lr" and "weight_decay"."""
+        decay = self.weight_decay * _stretch(self.decay_steps / steps_per_epoch)
+        return {
+            "params": group["params"],
+            "lr": group.get("lr", self.learning_rate * group.get("lr_scale", 1)),
+            "weight_decay": decay * group.get("decay_scale", 1),
+        }
 
     def rate_factor(self, step: int, steps: int) -> float:
         """The share of `learning_rate` used at `step`, counted from 0, of `steps`."""

@@ -85,6 +85,18 @@ def load_corpus(config: Config) -> Corpus:
     return corpus
 
 
+def _order(corpus: Corpus, seed: int) -> list[int]:
+    count = len(corpus.splits["train"])
+    return random.Random(seed).sample(range(count), count)
+
+
+def training_set(corpus: Corpus, size: int | None, seed: int) -> tuple[list[Any], list[list[Any]]]:
+    """The sentences and tags to learn from. For one seed, a smaller size is a subset of a larger."""
+    sentences, tags = corpus.lists("train")
+    kept = sorted(_order(corpus, seed)[:size])
+    return [sentences[index] for index in kept], [tags[index] for index in kept]
+
+
 def check(config: Config, corpus: Corpus) -> None:
     """Refuse bad settings that can be told without building the model."""
     require_number("seed", config["seed"], 0, whole=True)
@@ -181,19 +193,12 @@ class Run:
         parts = [part for part in parts if self.weight or any(part[1])]
         return [steps for steps, _ in parts], [tags for _, tags in parts]
 
-    def _order(self) -> list[int]:
-        count = len(self.corpus.splits["train"])
-        return random.Random(self.config["seed"]).sample(range(count), count)
-
     def training_set(self) -> tuple[list[Any], list[list[Any]]]:
-        """The sentences and tags to learn from. For one seed, a smaller size is a subset of a larger."""
-        sentences, tags = self.corpus.lists("train")
-        kept = sorted(self._order()[: self.config["train_size"]])
-        return [sentences[index] for index in kept], [tags[index] for index in kept]
+        return training_set(self.corpus, self.config["train_size"], self.config["seed"])
 
     def _left_out(self) -> list[Any]:
-        sentences = self.corpus.lists("train")[0]
-        return [sentences[index] for index in sorted(self._order()[self.config["train_size"] :])]
+        sentences, order = self.corpus.lists("train")[0], _order(self.corpus, self.config["seed"])
+        return [sentences[index] for index in sorted(order[self.config["train_size"] :])]
 
     def collator(self) -> Callable[[list[int]], Any]:
         """What turns indices into `lessons` into a batch for `loss`."""
@@ -266,6 +271,8 @@ class Run:
             return score(dev_tags, predicted, self.corpus.scheme)[metric]
 
         recipe = self.recipe
+        if self.corpus.reads_vectors:  # More decay would shrink a normal law's parameters too.
+            recipe = replace(recipe, decay_steps=0)
         if steps is not None and recipe.max_epochs is None:
             recipe = replace(
                 recipe, max_epochs=min(math.ceil(steps / len(batches)), recipe.plan(len(batches))[0])

@@ -84,6 +84,14 @@ class Settings:
         return _store(self.job), _choose_files([*_as_overrides(kept), *self.overrides], self.folder)
 
 
+def experiment(name: str) -> Path:
+    """The file of a shipped experiment."""
+    files = {path.stem: path for path in sorted((SHIPPED / "experiment").glob("*.yaml"))}
+    if name not in files:
+        raise ValueError(f"unknown experiment {name!r}: choose one of {', '.join(files)}")
+    return files[name]
+
+
 def _load(path: Path) -> Config:
     try:
         content: Any = OmegaConf.to_container(OmegaConf.create(path.read_text(encoding="utf-8-sig")))

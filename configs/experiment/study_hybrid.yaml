@@ -1,0 +1,3 @@
+# compare: the PMM between its two objectives.
+heads: [pmm]
+objectives: [hybrid]

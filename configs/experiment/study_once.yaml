@@ -1,0 +1,3 @@
+# compare: the CRF and both PMMs, with one seed.
+heads: [crf, pmm]
+objectives: [discriminative, generative]
