@@ -15,6 +15,8 @@ from pmmtorch.schemes import convert
 from pmmtorch.text import Token, tokenize
 from pmmtorch.vocabulary import Lexicon, Sentences, Vocabulary, check_sentences, lowercased
 
+__all__ = ["OnnxTagger"]
+
 FORMAT_VERSION = 1
 KINDS: dict[str, Callable[..., Any]] = {
     kind.__name__: kind for kind in (Vocabulary, VectorVocabulary, Lexicon, Pieces)

@@ -2,31 +2,29 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
-TORCH = "torch==2.13.0"  # the release that the tests and the published figures use
+PYTHON = "python" + (ROOT / ".python-version").read_text().strip()  # the newest that onnxruntime supports
 
 
 def install(extra: str = "") -> None:
     """Install the package with an optional extra, unless that was already done for this pyproject.toml."""
-    if sys.version_info < (3, 11):  # noqa: UP036 (this runs before pip can check)
-        sys.exit(f"pmmtorch needs Python 3.11 or newer; this is {sys.version.split()[0]}")
     stamp = VENV / f"installed-{extra or 'base'}"
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + TORCH.encode()).hexdigest()
+    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest()
     if stamp.is_file() and stamp.read_text() == wanted:
         return
     print(f"Installing into {VENV}; this takes a few minutes, once.", flush=True)
     if not any(BIN.glob("pip*")):
-        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+        subprocess.run([shutil.which(PYTHON) or sys.executable, "-m", "venv", VENV], cwd=ROOT, check=True)
     # Compiling every module would double the time. Those in use are compiled on their first import.
     pip = ["python", "-m", "pip", "install", "--quiet", "--no-compile"]
-    if run(*pip, TORCH, "--editable", f".[{extra}]" if extra else "."):
+    if run(*pip, "--editable", f".[{extra}]" if extra else "."):
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted)
 

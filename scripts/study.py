@@ -21,8 +21,10 @@ from pmmtorch.evaluation.scores import main_score, score
 from pmmtorch.training import folder, run
 from pmmtorch.training.settings import Settings
 
-ON_EWT = ("twins", "conditional", "markov", "sizes", "hybrid", "em")
-PLAN = {"ewt_pos": ON_EWT, "ewt_ner": ON_EWT} | dict.fromkeys(("conll2000", "ncbi_disease", "wnut17"), ("once",))
+ON_EWT = ("twins", "sizes", "conditional", "markov", "hybrid", "em")
+PLAN = {"ewt_pos": ON_EWT, "ewt_ner": ON_EWT} | dict.fromkeys(
+    ("conll2000", "ncbi_disease", "wnut17"), ("once",)
+)
 QUESTIONS = (
     ("PMM generative", "PMM discriminative"),
     ("PMM generative", "CRF discriminative"),
@@ -37,7 +39,9 @@ def compare(data: str, experiment: str, output: Path) -> int:
     command = ["compare", "--experiment", f"study_{experiment}", f"data={data}", f"output_dir={output}"]
     output.parent.mkdir(parents=True, exist_ok=True)
     with open(output.with_suffix(".log"), "a", encoding="utf-8") as log:
-        status = subprocess.run([sys.executable, "-m", "pmmtorch", *command], stdout=log, stderr=log).returncode
+        status = subprocess.run(
+            [sys.executable, "-m", "pmmtorch", *command], stdout=log, stderr=log
+        ).returncode
     print(f"{'Failed' if status else 'Finished'}: {log.name}", flush=True)
     return status
 
@@ -107,13 +111,19 @@ def name(model: summary.Model) -> str:
 
 def brief(row: dict[str, Any], metric: str) -> dict[str, Any]:
     figures = {key: row.get(key) for key in (*KEPT, "tag_words_per_second", "unseen_accuracy")}
-    figures |= {"dev": row["dev"][metric], "test": row["test"][metric], "word_nll": row["test"].get("word_nll")}
+    figures |= {
+        "dev": row["dev"][metric],
+        "test": row["test"][metric],
+        "word_nll": row["test"].get("word_nll"),
+    }
     figures |= {f"{kind}_ece": found["ece"] for kind, found in row.get("calibration", {}).items()}
     return {key: value for key, value in figures.items() if value is not None}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--output", type=Path, default=Path("runs/study"))
     parser.add_argument("--languages", type=Path, help="more corpora: a folder each, as `data=` takes one")
     parser.add_argument("--workers", type=int, default=2, help="comparisons at a time, on one core each")

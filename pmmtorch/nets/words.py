@@ -131,7 +131,9 @@ class WordModel(BuiltInModel):
             case_size: the hidden layer of the case network, which only a head with a context has; 0 for none.
         """
         check_sentences(sentences, tag_lists)
-        model = cls(Lexicon.fit(sentences, frequent_words, suffixes), context_words, spelling_prior, case_size)
+        model = cls(
+            Lexicon.fit(sentences, frequent_words, suffixes), context_words, spelling_prior, case_size
+        )
         tag_lists = tag_lists or [[None] * len(sentence) for sentence in sentences]
         tag_lists = [[None if isinstance(tag, set | frozenset) else tag for tag in row] for row in tag_lists]
         pairs = [zip(*pair, strict=True) for pair in zip(sentences, tag_lists, strict=True)]

@@ -41,7 +41,7 @@ _MAY_BE_ZERO = {
     "dropout",
     "word_dropout",
 }
-_TAGGER_DEFAULTS = {"pmc": {"dropout": 0.2}, "pmm": {"dropout": 0.2}}
+_TAGGER_DEFAULTS = {"pmc": {"dropout": 0.2}, "pmm": {"dropout": 0.3}}
 
 
 def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options, Options | None]:

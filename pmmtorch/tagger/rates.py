@@ -17,7 +17,10 @@ def parameter_groups(tagger: Any) -> list[dict[str, Any]]:
         return [{"params": weights}]
     # Log-probabilities have far to go, and decay would pull them towards a uniform law.
     tables = {part.weight for part in head.modules() if isinstance(part, Table) and part.weight.dim() > 1}
-    tables |= {words.classes.base.weight, *(w for name, w in head.named_parameters() if name.endswith("bias"))}
+    tables |= {
+        words.classes.base.weight,
+        *(w for name, w in head.named_parameters() if name.endswith("bias")),
+    }
     groups = [
         {"params": [weight for weight in weights if weight not in tables], "decay_scale": 3.0},
         {"params": [weight for weight in weights if weight in tables], "lr_scale": 4.0, "decay_scale": 0.0},

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -36,7 +36,6 @@ from pmmtorch.vocabulary import Sentences, check_sentences, check_word, lowercas
 if TYPE_CHECKING:
     from pmmtorch.data.records import Columns, Tagged
 
-T = TypeVar("T")
 TagLists = Sequence[Sequence[Any]]
 Texts = Sequence[Any]  # Each a list of words or a raw string; for a `VectorTagger`, an array.
 
@@ -227,7 +226,7 @@ class Tagger(nn.Module):
         )
         return [respell(tags, self.metadata.get("answer_scheme")) for tags in tag_lists]
 
-    def _ask(
+    def _ask[T](
         self, corpus: EncodedCorpus, query: Callable[[Chain], list[T]], allowed: list[ndarray] | None = None
     ) -> list[T]:
         """One answer for each sentence, from batches of bounded size."""
@@ -323,7 +322,7 @@ class Tagger(nn.Module):
     def _reader(self) -> Reader:
         return self._remembered(Reader)
 
-    def _remembered(self, kind: Callable[[Tagger], T]) -> T:
+    def _remembered[T](self, kind: Callable[[Tagger], T]) -> T:
         """A helper that holds values computed from the weights. Whatever may change those forgets it."""
         if kind not in self._memory:
             self._memory[kind] = kind(self)

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -26,8 +26,6 @@ from pmmtorch.training import ranks
 from pmmtorch.training.checkpoints import Checkpoints, Stopped, Storage
 from pmmtorch.training.progress import Progress
 from pmmtorch.training.recipe import Recipe
-
-T = TypeVar("T")
 
 _STEPS_BETWEEN_GPU_CHECKS = 50  # reading the loss makes the host wait for the device
 _HARMLESS_WARNINGS = (
@@ -199,7 +197,7 @@ class Training(pl.LightningModule):
     def _check_weights(self) -> None:
         self._checked(lambda: None, *self.model.parameters())
 
-    def _checked(self, work: Callable[[], T], *tensors: Tensor) -> T:
+    def _checked[T](self, work: Callable[[], T], *tensors: Tensor) -> T:
         """Do `work`. All ranks stop if on one it fails, or leaves the loss or these tensors not finite."""
 
         def attempt() -> T:

@@ -11,14 +11,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from subprocess import TimeoutExpired
-from typing import Any, TypeVar
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _STARTED_BY = "PMMTORCH_STARTED_BY"  # in the environment: the id of the process that the user started
 _BAD_INPUT = (ValueError, OSError, FloatingPointError)
@@ -38,7 +35,7 @@ def is_child() -> bool:
     return os.environ.get(_STARTED_BY, str(os.getpid())) != str(os.getpid())
 
 
-def each(work: Callable[[], T]) -> T:
+def each[T](work: Callable[[], T]) -> T:
     """Do `work` on every rank. If it refuses its input on one, all raise that error, so none waits."""
     if count() == 1:
         return work()
@@ -53,7 +50,7 @@ def each(work: Callable[[], T]) -> T:
     return result
 
 
-def first(work: Callable[[], T]) -> T:
+def first[T](work: Callable[[], T]) -> T:
     """Do `work` on rank 0 alone, and give every rank its result or its error."""
     box: list[Any] = [each(lambda: None if rank() else work())]
     if count() > 1:
@@ -61,7 +58,7 @@ def first(work: Callable[[], T]) -> T:
     return box[0]
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's value, in rank order."""
     values = [value] * count()
     if count() > 1:
@@ -69,7 +66,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def spread(answer: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+def spread[T, R](answer: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
     """`answer(items)`, with each item handled by exactly one rank. Nothing is repeated to even the shares."""
     share = items[rank() :: count()]
     parts = gather(each(lambda: answer(share) if share else []))
