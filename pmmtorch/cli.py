@@ -20,7 +20,7 @@ _JOBS = {
   pmmtorch train head=pmm objective=generative data=few.conll data.unlabelled=raw.txt
   pmmtorch train head=hmm objective=em data=signal.csv num_tags=3
   pmmtorch train --config my.yaml trainer.max_epochs=3
-  pmmtorch train --experiment roberta data=ewt_ner
+  pmmtorch train experiment=roberta data=ewt_ner
   pmmtorch train --multirun head=crf,pmm seed=0,1""",
     ),
     "compare": (
@@ -45,7 +45,8 @@ config groups:
   objective  discriminative, generative, hybrid, em
   data       a file or a folder; sample (synthetic, offline), files, vectors, text, hub,
              ewt_pos, ewt_ner, wnut17, conll2000, broad_twitter, wikigold, ncbi_disease
-  trainer    default, gpu"""
+  trainer    default, gpu
+  experiment roberta, and the study's comparisons: ready settings, in place of --config"""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -113,9 +114,7 @@ def _parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         job.add_argument("overrides", nargs="*", metavar="OPTION=VALUE", help="Hydra overrides")
-        source = job.add_mutually_exclusive_group()
-        source.add_argument("--config", type=Path, metavar="FILE", help="your own YAML settings")
-        source.add_argument("--experiment", metavar="NAME", help="shipped settings, such as roberta")
+        job.add_argument("--config", type=Path, metavar="FILE", help="your own YAML settings")
         job.add_argument(
             "--config-dir",
             "--config-path",
@@ -125,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="FOLDER",
             help="your own config groups; they win over shipped ones of the same name",
         )
-        source.add_argument("--config-name", "-cn", metavar="NAME", help="use FOLDER/NAME.yaml as --config")
+        job.add_argument("--config-name", "-cn", metavar="NAME", help="use FOLDER/NAME.yaml as --config")
         job.add_argument("--multirun", "-m", action="store_true", help="run each combination of a,b values")
         job.add_argument("--show", action="store_true", help="print the settings in force and stop")
     add_commands(commands)
@@ -150,9 +149,9 @@ def _parser() -> argparse.ArgumentParser:
 def _run_job(arguments: argparse.Namespace, overrides: list[str]) -> None:
     from omegaconf import OmegaConf
 
-    from pmmtorch.training.settings import Settings, experiment
+    from pmmtorch.training.settings import Settings
 
-    file = experiment(arguments.experiment) if arguments.experiment else arguments.config
+    file = arguments.config
     name = (arguments.config_name or arguments.command).removesuffix(".yaml")
     named = Path(arguments.config_dir or ".", f"{name}.yaml")
     if not file and (arguments.config_name or (arguments.config_dir and named.is_file())):

@@ -36,7 +36,7 @@ KEPT = ("head", "objective", "generative_weight", "train_size", "seed", "paramet
 
 
 def compare(data: str, experiment: str, output: Path) -> int:
-    command = ["compare", "--experiment", f"study_{experiment}", f"data={data}", f"output_dir={output}"]
+    command = ["compare", f"experiment=study_{experiment}", f"data={data}", f"output_dir={output}"]
     output.parent.mkdir(parents=True, exist_ok=True)
     with open(output.with_suffix(".log"), "a", encoding="utf-8") as log:
         status = subprocess.run(

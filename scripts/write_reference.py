@@ -31,7 +31,10 @@ def signature(function: Any) -> str:
 def prose(item: Any) -> str:
     """A docstring on one line a paragraph, with its `Args:` and the like as lists."""
     text = re.sub(r"\n {4}([\w*][\w*, ]*): ", r"\n\n- `\1`: ", inspect.cleandoc(item.__doc__ or ""))
-    paragraphs = [" ".join(part.split()) for part in text.split("\n\n")]
+    paragraphs = [
+        f"```text\n{textwrap.dedent(part)}\n```" if part.startswith(" ") else " ".join(part.split())
+        for part in text.split("\n\n")
+    ]
     return re.sub(r"^(- .*)\n\n(?=- )", r"\1\n", "\n\n".join(paragraphs), flags=re.MULTILINE)
 
 

@@ -32,7 +32,7 @@ class Settings:
 
     Attributes:
         job: "train", "compare" or "distill", the name of the shipped config.
-        overrides: in Hydra's syntax.
+        overrides: in Hydra's syntax. `experiment=NAME` names a shipped `file`.
         file: the user's own YAML. With a `defaults` list it is a primary Hydra config; without, each of its
             values is an override.
         folder: the user's own config groups, which come before the shipped ones.
@@ -76,6 +76,11 @@ class Settings:
 
     def _sources(self) -> tuple[str, list[str]]:
         """The primary config's name, and every override."""
+        if named := [override for override in self.overrides if _key(override) == "experiment"]:
+            if self.file:
+                raise ValueError("an experiment takes the place of a config file: give one of them")
+            rest = [override for override in self.overrides if override not in named]
+            return replace(self, overrides=rest, file=_experiment(named[-1].partition("=")[2]))._sources()
         content = _load(self.file) if self.file else {}
         if "defaults" in content:
             return _store("file", content), _choose_files(list(self.overrides), self.folder)
@@ -84,7 +89,7 @@ class Settings:
         return _store(self.job), _choose_files([*_as_overrides(kept), *self.overrides], self.folder)
 
 
-def experiment(name: str) -> Path:
+def _experiment(name: str) -> Path:
     """The file of a shipped experiment."""
     files = {path.stem: path for path in sorted((SHIPPED / "experiment").glob("*.yaml"))}
     if name not in files:

@@ -1,5 +1,6 @@
 import itertools
 import math
+import random
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ from tagger_cases import GENERATIVE, corpus, make_tagger, text, train
 from torch.testing import assert_close
 
 from pmmtorch import HMM, PMC, PMM, Chain, Tagger, nets
-from pmmtorch.nets.layers import linear
+from pmmtorch.nets.layers import dropout, linear
 from pmmtorch.vocabulary import Column, Lexicon, pattern
 
 
@@ -62,6 +63,51 @@ def test_the_spelling_law_is_normalised():
     size = model.lexicon.num_characters
     assert_close(model.stem_law[1:].exp().reshape(size, size, -1).sum(1), torch.ones(size, 3))
     assert_close(model.suffix_law.exp().sum(0), torch.ones(3))
+
+
+def test_a_large_alphabet_keeps_its_rare_characters_apart():
+    letters = [chr(0x4E00 + number) for number in range(300)]
+    pairs = [(first + last, "XY"[at % 2]) for at, first in enumerate(letters) for last in "abc"] * 20
+    words = nets.WordModel.fit([[w] for w, _ in pairs], [[t] for _, t in pairs], frequent_words=0)
+    model = HMM(None, ["X", "Y"], observation_model=words).observation_model
+    by_previous = model.stem_law[1:].exp().reshape(Lexicon.MAX_PREVIOUS, -1, 2)
+    assert_close(by_previous.sum(1), torch.ones(Lexicon.MAX_PREVIOUS, 2))
+    unseen = model.terms(model.describe([first + "ab" for first in letters])).identity
+    assert unseen.argmax(1).tolist() == [0, 1] * 150
+
+
+@pytest.mark.parametrize(("is_telling", "low", "high"), [(True, 3, 9), (False, 0, 0.1)])
+def test_suffixes_are_trusted_as_far_as_they_tell_the_tags_of_new_words(is_telling, low, high):
+    """Each suffix has eight words. Their tags are the suffix's own, or drawn by chance."""
+    rng, endings = random.Random(0), [chr(0x430 + number) for number in range(30)]
+    pairs = [
+        (stem + ending, "XY"[at % 2] if is_telling else rng.choice("XY"))
+        for at, ending in enumerate(endings)
+        for stem in "abcdefgh"
+    ]
+    words = nets.WordModel.fit([[w] for w, _ in pairs], [[t] for _, t in pairs])
+    law = HMM(None, ["X", "Y"], observation_model=words).observation_model.suffix_law[1:]
+    assert low < (law[:, 0] - law[:, 1]).abs().mean() < high
+
+
+def test_the_case_reads_the_spelling_of_an_unseen_word():
+    model = make_tagger("pmm").word_model
+    terms, context = model.terms(model.describe(["Zzyzx", "Adada"])), torch.zeros(2, 8)
+    case = model.within_class(terms, context) - terms.identity
+    assert torch.equal(*terms.case_logits) and not torch.allclose(*case, atol=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.999])
+def test_dropout_drops_each_value_by_itself_and_keeps_the_mean(rate):
+    """Each bound is 5 sigma, so false alarms are below 1e-5."""
+    torch.manual_seed(0)
+    values = torch.ones(99_999, 3, requires_grad=True)
+    dropped = dropout(values.T, rate, training=True).T
+    is_zero = (dropped == 0).double().flatten()
+    for share, chance in ((is_zero.mean(), rate), ((is_zero[1::2] * is_zero[:-1:2]).mean(), rate**2)):
+        assert abs(share - chance) < 5 * math.sqrt(chance * (1 - chance) / 150_000)
+    assert dropped.max().item() == pytest.approx(1 / (1 - rate), rel=0.01)
+    assert torch.equal(torch.autograd.grad(dropped.sum(), values)[0], dropped)
 
 
 @pytest.mark.parametrize("word", ["ab", "Ba", "b"])

@@ -3,6 +3,7 @@ import io
 import pytest
 import torch
 
+from pmmtorch import Tagger
 from pmmtorch.training import loop
 from pmmtorch.training.progress import Progress
 from pmmtorch.training.recipe import Recipe
@@ -40,6 +41,28 @@ def test_a_nan_loss_stops_training_before_it_reaches_the_weights():
             training(model, lambda batch: model.weight.sum() * next(factors), lambda: 0.5), "toy", "score"
         )
     assert model.weight.isfinite().all()
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_gradients_are_clipped(precision):
+    model, seen = torch.nn.Linear(1, 1, bias=False), []
+    run = training(
+        model, lambda batch: 50 * model.weight.sum(), lambda: 0.5, max_epochs=1, precision=precision
+    )
+    run.on_train_batch_end = lambda *_: seen.append(model.weight.grad.item())
+    loop.fit(run, "toy", "score")
+    assert seen == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize(("steps", "decay"), [(500, 0.3), (25, 1.5), (2, 3.0)])
+def test_a_word_models_tables_learn_faster_and_only_its_networks_decay(steps, decay):
+    tagger = Tagger.build([["a", "b"]], [["X", "Y"]], "pmm")
+    recipe = Recipe.from_config(Settings("train").resolve()["trainer"])
+    groups = [recipe.with_rates(group, steps) for group in tagger.parameter_groups()]
+    rates = {weight: (group["lr"], group["weight_decay"]) for group in groups for weight in group["params"]}
+    assert sum(len(group["params"]) for group in groups) == len(rates) == len(list(tagger.parameters()))
+    assert rates[tagger.word_model.classes.base.weight] == pytest.approx((0.02, 0))
+    assert rates[tagger.head.past.summary.lstm.weight] == pytest.approx((0.005, decay))
 
 
 def test_a_terminal_gets_a_bar_with_the_latest_score(monkeypatch):

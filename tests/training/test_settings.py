@@ -14,7 +14,9 @@ def test_each_head_brings_an_encoder_that_the_user_can_override():
     assert resolve("head=memm", "encoder=window")["encoder"]["name"] == "window"
 
 
-@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*/*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted({*SHIPPED.glob("*/*.yaml")} - {*SHIPPED.glob("experiment/*")}), ids=lambda path: path.stem
+)
 def test_every_shipped_choice_composes(path):
     required = {"hub": ["data.path=a"], "pretrained": ["encoder.model=a"]}
     required |= {name: ["data.train=a"] for name in ("files", "text", "vectors")}
@@ -23,6 +25,7 @@ def test_every_shipped_choice_composes(path):
     assert path.stem.endswith(config[path.parent.name]["name"]) or config["head"].keys() & {
         "num_latent",
         "max_duration",
+        "transitions",
     }
     Recipe.from_config(config["trainer"])
 
