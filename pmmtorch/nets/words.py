@@ -97,10 +97,15 @@ class WordModel(BuiltInModel):
     stem_law: Tensor  # [bigrams, K], log q(character | previous character, tag)
 
     def __init__(
-        self, lexicon: Lexicon, context_words: int = 1000, spelling_prior: float = 500.0, case_size: int = 64
+        self,
+        lexicon: Lexicon,
+        context_words: int = 1000,
+        spelling_prior: float = 500.0,
+        case_size: int = 64,
+        reads_tags: bool = True,
     ) -> None:
         super().__init__()
-        self.case_size = case_size
+        self.case_size, self.reads_tags = case_size, reads_tags
         self.lexicon, self.context_words, self.spelling_prior = lexicon, context_words, spelling_prior
         self.tagged_words: dict[tuple[str, str], int] = {}
         self._rows = RowTable(lexicon)
@@ -117,6 +122,7 @@ class WordModel(BuiltInModel):
         context_words: int = 1000,
         spelling_prior: float = 500.0,
         case_size: int = 64,
+        reads_tags: bool = True,
     ) -> WordModel:
         """Collect the vocabulary and its counts.
 
@@ -129,10 +135,15 @@ class WordModel(BuiltInModel):
             context_words: how many of the commonest words the context tells apart within their class.
             spelling_prior: how many characters a tag must show before its spelling departs from the others'.
             case_size: the hidden layer of the case network, which only a head with a context has; 0 for none.
+            reads_tags: whether the context also reads the tags that each earlier word suggests by itself.
         """
         check_sentences(sentences, tag_lists)
         model = cls(
-            Lexicon.fit(sentences, frequent_words, suffixes), context_words, spelling_prior, case_size
+            Lexicon.fit(sentences, frequent_words, suffixes),
+            context_words,
+            spelling_prior,
+            case_size,
+            reads_tags,
         )
         tag_lists = tag_lists or [[None] * len(sentence) for sentence in sentences]
         tag_lists = [[None if isinstance(tag, set | frozenset) else tag for tag in row] for row in tag_lists]
@@ -142,8 +153,9 @@ class WordModel(BuiltInModel):
 
     @classmethod
     def restore(cls, lexicon: dict[str, Any], options: dict[str, Any]) -> WordModel:
-        """The model that a folder describes, still without its counts and weights."""
-        return cls(Lexicon(**lexicon), options["context_words"], case_size=options.get("case_size", 0))
+        """The model that a folder describes, still empty. A part that it does not name is absent."""
+        parts = {"case_size": options.get("case_size", 0), "reads_tags": options.get("reads_tags", False)}
+        return cls(Lexicon(**lexicon), options["context_words"], **parts)
 
     def describe(self, words: Sequence[str]) -> Tensor:
         """One row of integers for each word, `[U,F]`."""
@@ -176,12 +188,14 @@ class WordModel(BuiltInModel):
         self.affinity = Table(size, size)  # how readily a word seen with one tag takes another
         self.shape_cases = Table(lexicon.num_shapes, NUM_CASES * size)
         self.case_trust = Table(2, NUM_CASES, size)  # in a word's cases with this tag, and with any
-        self.vectors = self.context_cases = self.case_network = None
+        self.vectors = self.context_cases = self.case_network = self.tag_reader = None
         if context_size is not None:
             self.context_words = min(self.context_words, len(lexicon.words))
             count = self.context_words + 1 + len(lexicon.suffixes) + lexicon.num_shapes * NUM_CASES
             self.vectors = embedding(count, context_size, scale=0.3)
             self.context_cases = nn.Linear(context_size, NUM_CASES * size)
+            if self.reads_tags:
+                self.tag_reader = nn.Linear(2 * size + 1, context_size, bias=False)
             if self.case_size:
                 self.case_network = CaseNetwork(size, lexicon.num_shapes, context_size, self.case_size)
         self.register_buffer("counts", torch.zeros(len(lexicon.words) + 1, NUM_CASES, size))
@@ -274,17 +288,19 @@ class WordModel(BuiltInModel):
         case_logits = case_logits + (1 + trust[0]) * (2 * counts).log1p()
         case_logits = case_logits + trust[1] * counts.sum(-1, keepdim=True).log1p()
         impossible = (2 * case_bits + 1).unsqueeze(-1).bitwise_right_shift(cases) & 1 == 0
-        clues = identity[..., :0]
+        case_logits = case_logits.masked_fill(impossible.unsqueeze(-1), -math.inf)
+        vector, clues = self._vector(word, suffix, shape * NUM_CASES + case), identity[..., :0]
+        case = case[..., None, None].expand(*case.shape, 1, size)
+        tag_logits = identity.detach() + (tokens + 0.02).log()  # given the lowercased word alone
         if self.case_network is not None:
-            clues = self.case_network.clues(counts, identity.detach() + (tokens + 0.02).log(), shape)
-        return WordTerms(
-            vector=self._vector(word, suffix, shape * NUM_CASES + case),
-            group=group,
-            identity=identity - case_cost.unsqueeze(-1).to(identity.dtype) / 1000,
-            case=case[..., None, None].expand(*case.shape, 1, size),
-            case_logits=case_logits.masked_fill(impossible.unsqueeze(-1), -math.inf),
-            case_clues=clues,
-        )
+            clues = self.case_network.clues(counts, tag_logits, shape)
+        if self.tag_reader is not None:
+            cased = tag_logits + case_logits.detach().log_softmax(-2).gather(-2, case).squeeze(-2)
+            rarity = 1 / (1 + seen.sum(-1, keepdim=True))
+            profile = torch.cat([cased.softmax(-1), seen * rarity, rarity], -1)
+            vector = vector + 3 * self.tag_reader(profile.to(self.tag_reader.weight.dtype))
+        identity = identity - case_cost.unsqueeze(-1).to(identity.dtype) / 1000
+        return WordTerms(vector, group, identity, case, case_logits, clues)
 
     def _identity(self, rows: Tensor, seen: Tensor, tokens: Tensor, types: Tensor) -> Tensor:
         """`log q(lowercased word | class, tag)` from the word's counts and its class's, `[..., K]`."""
@@ -309,6 +325,8 @@ class WordModel(BuiltInModel):
 
     def vector_key(self, rows: Tensor) -> Tensor:
         """A number for each row, equal only for words that later contexts read alike."""
+        if self.reads_tags:
+            return torch.arange(len(rows), device=rows.device)
         word, lexicon = rows[:, Column.WORD], self.lexicon
         key = word * (word <= self.context_words) * len(lexicon.suffixes) + rows[:, Column.SUFFIX]
         return (key * lexicon.num_shapes + rows[:, Column.SHAPE]) * NUM_CASES + rows[:, Column.CASE]

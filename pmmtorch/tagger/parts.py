@@ -58,6 +58,8 @@ def resolve(head: Mapping | str, encoder: Mapping | str | None) -> tuple[Options
     elif decoding is not None:
         check_decoding(decoding, has_latent_states=False)
     if encoder is None:
+        if name == "pmc":  # Rare words then share their contexts, which makes tagging faster.
+            word_model = {"reads_tags": False} | dict(word_model or {})
         return head_options | {"word_model": _complete("word model", WordModel.fit, word_model or {})}, None
     name, options = _split("encoder", encoder, ENCODERS)
     if name == "pretrained" and word_model is not None:  # Generative, with a language model as context.
