@@ -1,5 +1,7 @@
 seed: 0
 train_size: null
+num_tags: null
+self_training: 2
 output_dir: a
 trainer:
   name: default
@@ -10,6 +12,7 @@ trainer:
   - 0.9
   - 0.99
   weight_decay: 0.1
+  decay_steps: 125
   max_epochs: 3
   default_epochs: 12
   min_steps: 0
@@ -30,12 +33,17 @@ encoder:
   name: none
 head:
   name: hmm
+  num_latent: 1
+  max_duration: null
+  stop: true
   word_model:
     frequent_words: 500
     suffixes: 3000
     passages: 100
     context_words: 1000
     spelling_prior: 500.0
+    case_size: 64
+    reads_tags: true
 data:
   _target_: pmmtorch.data.load_sample
   name: sample
@@ -44,3 +52,4 @@ data:
   seed: 0
   convert_to: null
   lowercase: false
+  unlabelled: null
