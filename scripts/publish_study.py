@@ -91,11 +91,11 @@ def tables(study: Study) -> dict[str, str]:
         ),
         Column("UPOS", lambda name: score(find(study, pos, name))),
         Column("NER", lambda name: score(find(study, ner, name))),
-        figure("UPOS, unseen words", pos, "unseen_accuracy", ".1f", 100),
-        figure("UPOS ECE, %", pos, "tags_ece", ".1f", 100),
+        figure("Unseen words", pos, "unseen_accuracy", ".1f", 100),
+        figure("ECE, %", pos, "words_ece", ".1f", 100),
         figure("Of its filter, %", pos, "filter_ece", ".1f", 100),
         figure("Nats a word", pos, "word_nll", ".2f"),
-        figure("UPOS training, s", pos, "train_seconds", ".0f"),
+        figure("Training, s", pos, "train_seconds", ".0f"),
     )
     return {
         "scores": by_setting(main, scores),
@@ -151,7 +151,9 @@ def plot_heads(study: Study) -> Figure:
         axes.set(title=TASKS[corpus], xlabel="test score, %", ylim=(len(heads) - 0.5, -0.5))
         axes.set_yticks(range(len(heads)), heads)
         axes.grid(axis="x")
-    figure.axes[0].legend(frameon=False, loc="upper left")
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=3
+    )
     return figure
 
 

@@ -120,6 +120,12 @@ def brief(row: dict[str, Any], metric: str) -> dict[str, Any]:
     return {key: value for key, value in figures.items() if value is not None}
 
 
+def write(results: dict[str, Any], path: Path) -> None:
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.5g}"))
+    path.write_text(json.dumps(rounded) + "\n", encoding="utf-8")
+    print(f"Wrote {path}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -141,9 +147,7 @@ def main() -> None:
         if any(list(pool.map(lambda job: compare(*job), jobs))):
             sys.exit("Some comparisons failed. Their logs say why; the same command tries them again.")
     results = {corpus: gather(data, arguments.output / corpus) for corpus, (data, _) in plan.items()}
-    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.5g}"))
-    (arguments.output / "study.json").write_text(json.dumps(rounded) + "\n", encoding="utf-8")
-    print(f"Wrote {arguments.output / 'study.json'}")
+    write(results, arguments.output / "study.json")
 
 
 if __name__ == "__main__":

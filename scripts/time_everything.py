@@ -9,6 +9,7 @@ import argparse
 import itertools
 import multiprocessing
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -104,6 +105,18 @@ def onnx(models: dict[str, Path]) -> Iterator[Case]:
         yield f"{name}: predict", lambda sentences, _, t=tagger: lambda: t.predict(sentences)
 
 
+def launch(command: list[str], here: Path) -> tuple[float, int]:
+    """CPU seconds and peak kilobytes. The peak that `getrusage` gives would include the parent's."""
+    process, peak = subprocess.Popen(command, cwd=here, stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        peak = int(found[1]) if found else peak
+        time.sleep(0.05)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), peak
+
+
 def commands(models: dict[str, Path]) -> Iterator[Case]:
     def case(line: str) -> Callable[..., Work]:
         def prepare(sentences: Any, tag_lists: Any) -> Work:
@@ -112,7 +125,7 @@ def commands(models: dict[str, Path]) -> Iterator[Case]:
             (here / "a.conll").write_text("\n".join(rows), encoding="utf-8")
             (here / "a.txt").write_text("".join(" ".join(row) + "\n" for row in sentences), encoding="utf-8")
             command = [sys.executable, "-m", "pmmtorch", *(part.format(**models) for part in line.split())]
-            return lambda: subprocess.run(command, cwd=here, check=True, stdout=subprocess.DEVNULL)
+            return lambda: launch(command, here)
 
         return prepare
 
@@ -130,24 +143,22 @@ INTERFACES = {"head": heads, "tagger": taggers, "onnx": onnx, "command": command
 
 
 def weigh(work: Work, is_command: bool) -> str:
-    """Run in a fork, whose peak memory starts at what the parent holds. A command's is its whole peak."""
+    """Run in a fork, whose peak memory starts at what the parent holds. A command gives its own figures."""
 
     def measure(sender: Any) -> None:
         before, started, calls = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time(), 0
-        while not calls or (time.process_time() - started < 0.2 and not is_command):
+        while not is_command and (not calls or time.process_time() - started < 0.2):
             work()
             calls += 1
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN if is_command else resource.RUSAGE_SELF)
-        seconds = usage.ru_utime + usage.ru_stime if is_command else (time.process_time() - started) / calls
-        sender.send(
-            f"{float(f'{1000 * seconds:.2g}'):,g} ({(usage.ru_maxrss - before * (not is_command)) >> 10})"
-        )
+        grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+        seconds, kilobytes = work() if is_command else ((time.process_time() - started) / calls, grown)
+        sender.send(f"{float(f'{1000 * seconds:.2g}'):,g} ({kilobytes >> 10})")
 
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=measure, args=(sender,))
     process.start()
     process.join()
-    return receiver.recv() if process.exitcode == 0 else "failed"
+    return receiver.recv() if process.exitcode == 0 else "error"
 
 
 def main() -> None:

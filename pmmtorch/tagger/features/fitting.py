@@ -157,7 +157,7 @@ def _zero_table(
     def total(entries: np.ndarray) -> Any:
         sums = sparse.csr_array((entries, ids, starts), shape).T.tocsr() @ gold
         if options.all_possible_states and source in (TEMPLATE, STATE):
-            sums = sums @ sparse.block_diag([np.ones((K, K))] * (width // K), "csr")
+            sums = sums @ sparse.block_diag([sparse.csr_array(np.ones((K, K)))] * (width // K), "csr")
         return sums.sorted_indices().tocoo()
 
     counts, squares = total(np.ones_like(values)), total(np.maximum(values**2, 1e-12))
