@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
+from numba import njit
 from numpy import logaddexp, ndarray
 
 from pmmtorch import schemes
@@ -55,28 +56,15 @@ class _Segments:
             tensor.cpu().double().numpy() for tensor in scores
         )
         self.moves = np.broadcast_to(moves, (*self.emissions.shape, len(names)))
-        self.names, self.same = names, np.eye(len(names), dtype=bool)
-        self.alphas, self.betas = [np.full_like(last, -np.inf)], [last + end[:, None]]
-        self.alphas[0][:, 0] = start + self.emissions[0]
-        for position in range(1, length):
-            self.alphas.append(self._forward(self.alphas[-1], position))
-            self.betas.append(self._backward(self.betas[-1], length - position))
-        self.betas.reverse()
+        self.names, self.alphas = names, np.full((length, *last.shape), -np.inf)
+        self.betas = np.empty_like(self.alphas)
+        self.alphas[0, :, 0], self.betas[-1] = start + self.emissions[0], last + end[:, None]
+        _sweep(self.alphas, self.betas, self.moves, self.emissions, self.closed, self.stay)
         self.total = logaddexp.reduce(self.alphas[0] + self.betas[0], None)
 
-    def _forward(self, alpha: ndarray, position: int, allowed: ndarray | bool = True) -> ndarray:
+    def _forward(self, alpha: ndarray, position: int, allowed: ndarray) -> ndarray:
         scores = np.where(allowed, self.moves[position] + self.emissions[position], -np.inf)
-        leaving = logaddexp.reduce(alpha + self.closed, 1, keepdims=True)
-        opening = logaddexp.reduce(np.where(self.same, -np.inf, leaving + scores), 0)
-        older = alpha + scores.diagonal()[:, None]
-        return np.column_stack([opening, older[:, :-2], logaddexp(older[:, -2], older[:, -1]) + self.stay])
-
-    def _backward(self, beta: ndarray, position: int) -> ndarray:
-        scores = self.moves[position] + self.emissions[position]
-        opening = logaddexp.reduce(np.where(self.same, -np.inf, scores + beta[:, 0]), 1, keepdims=True)
-        oldest = beta[:, -1] + self.stay
-        older = np.column_stack([beta[:, 1:-1], oldest, oldest]) + scores.diagonal()[:, None]
-        return logaddexp(self.closed + opening, older)
+        return _advance(alpha, scores, self.closed, self.stay)
 
     def __call__(self, span: Span) -> float:
         joins, first = _joins(self.names), span.start
@@ -86,6 +74,51 @@ class _Segments:
         for position in range(first + 1, last + 1):
             alpha = self._forward(alpha, position, joins if position < span.end else ~joins)
         return min(float(np.exp(logaddexp.reduce(alpha + self.betas[last], None) - self.total)), 1.0)
+
+
+@njit(cache=True)
+def _advance(alpha: ndarray, scores: ndarray, closed: ndarray, stay: ndarray) -> ndarray:
+    """The next forward message, given the scores `[K,K]` of each move with its emission."""
+    after, (size, ages) = alpha.copy(), alpha.shape
+    for tag in range(size):
+        after[tag, 0] = -np.inf
+    for tag in range(size):
+        leaving = -np.inf
+        for age in range(ages):
+            leaving = logaddexp(leaving, alpha[tag, age] + closed[tag, age])
+            if age:
+                after[tag, age] = alpha[tag, age - 1] + scores[tag, tag]
+        after[tag, -1] = logaddexp(alpha[tag, -2], alpha[tag, -1]) + scores[tag, tag] + stay[tag]
+        for other in range(size):
+            if other != tag:
+                after[other, 0] = logaddexp(after[other, 0], leaving + scores[tag, other])
+    return after
+
+
+@njit(cache=True)
+def _sweep(
+    alphas: ndarray, betas: ndarray, moves: ndarray, emissions: ndarray, closed: ndarray, stay: ndarray
+) -> None:
+    """Fill the messages `[T,K,D+1]`, from the first forward one and the last backward one."""
+    length, size, ages = alphas.shape
+    scores = np.empty((size, size))
+    for position in range(1, length):
+        for tag, other in np.ndindex(size, size):
+            scores[tag, other] = moves[position, tag, other] + emissions[position, other]
+        after = _advance(alphas[position - 1], scores, closed, stay)
+        for tag, age in np.ndindex(size, ages):
+            alphas[position, tag, age] = after[tag, age]
+    for position in range(length - 1, 0, -1):
+        beta, move, emission = betas[position], moves[position], emissions[position]
+        for tag in range(size):
+            opening = -np.inf
+            for other in range(size):
+                if other != tag:
+                    opening = logaddexp(opening, move[tag, other] + emission[other] + beta[other, 0])
+            for age in range(ages):
+                older = beta[tag, age + 1] if age < ages - 2 else beta[tag, -1] + stay[tag]
+                staying = older + move[tag, tag] + emission[tag]
+                betas[position - 1, tag, age] = logaddexp(closed[tag, age] + opening, staying)
 
 
 @lru_cache(maxsize=4)
