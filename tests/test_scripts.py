@@ -53,6 +53,8 @@ def test_an_experiment_is_chosen_by_name_and_the_command_line_wins(capsys):
     with pytest.raises(SystemExit):
         main(["train", "experiment=../train"])
     assert "choose one of roberta, study_" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="use compare, not train"):
+        Settings("train", ["experiment=study_once"]).resolve()
 
 
 def test_the_study_pairs_each_run_with_crfsuite_on_the_same_sentences(tmp_path):

@@ -82,6 +82,8 @@ class Settings:
             rest = [override for override in self.overrides if override not in named]
             return replace(self, overrides=rest, file=_experiment(named[-1].partition("=")[2]))._sources()
         content = _load(self.file) if self.file else {}
+        if "heads" in content and self.job != "compare":
+            raise ValueError(f"these settings list several heads: use compare, not {self.job}")
         if "defaults" in content:
             return _store("file", content), _choose_files(list(self.overrides), self.folder)
         replaced = {_key(override) for override in self.overrides} & set(_GROUPS)
