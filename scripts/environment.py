@@ -21,7 +21,9 @@ def install(extra: str = "") -> None:
         return
     print(f"Installing into {VENV}; this takes a few minutes, once.", flush=True)
     if not any(BIN.glob("pip*")):
-        subprocess.run([shutil.which(PYTHON) or sys.executable, "-m", "venv", VENV], cwd=ROOT, check=True)
+        if not (python := shutil.which(PYTHON)) and sys.version_info < (3, 14):
+            sys.exit(f"pmmtorch needs Python 3.14 or newer; this is {sys.version.split()[0]}")
+        subprocess.run([python or sys.executable, "-m", "venv", VENV], cwd=ROOT, check=True)
     # Compiling every module would double the time. Those in use are compiled on their first import.
     pip = ["python", "-m", "pip", "install", "--quiet", "--no-compile"]
     if run(*pip, "--editable", f".[{extra}]" if extra else "."):

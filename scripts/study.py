@@ -136,7 +136,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     plan = {corpus: (corpus, experiments) for corpus, experiments in PLAN.items()}
-    for path in sorted(arguments.languages.iterdir()) if arguments.languages else ():
+    for path in sorted(arguments.languages.glob("[!.]*/")) if arguments.languages else ():
         plan[path.name] = (str(path), ("languages",))
     jobs = [
         (data, experiment, arguments.output / corpus / experiment)

@@ -47,9 +47,11 @@ def test_the_study_trains_every_head():
 
 
 def test_an_experiment_is_chosen_by_name_and_the_command_line_wins(capsys):
-    main(["train", "experiment=roberta", "trainer.batch_size=7", "--show"])
+    main(["train", "experiment=roberta", "trainer=gpu", "trainer.batch_size=7", "--show"])
     shown = capsys.readouterr().out
-    assert "roberta-base" in shown and "batch_size: 7" in shown
+    assert all(
+        part in shown for part in ("roberta-base", "batch_size: 7", "max_epochs: 3", "accelerator: gpu")
+    )
     with pytest.raises(SystemExit):
         main(["train", "experiment=../train"])
     assert "choose one of roberta, study_" in capsys.readouterr().err

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 
 import numpy as np
-from numba import njit
 from numpy import logaddexp, ndarray
 
 from pmmtorch import schemes
 from pmmtorch.chain import LatentChain, SemiMarkovChain
 from pmmtorch.heads.base import AnyChain
 from pmmtorch.labels import Span, find_spans
+from pmmtorch.tagger.loops import compiled
 
 Scorer = Callable[[Span], float]
 
@@ -76,7 +76,7 @@ class _Segments:
         return min(float(np.exp(logaddexp.reduce(alpha + self.betas[last], None) - self.total)), 1.0)
 
 
-@njit(cache=True)
+@compiled
 def _advance(alpha: ndarray, scores: ndarray, closed: ndarray, stay: ndarray) -> ndarray:
     """The next forward message, given the scores `[K,K]` of each move with its emission."""
     after, (size, ages) = alpha.copy(), alpha.shape
@@ -95,7 +95,7 @@ def _advance(alpha: ndarray, scores: ndarray, closed: ndarray, stay: ndarray) ->
     return after
 
 
-@njit(cache=True)
+@compiled
 def _sweep(
     alphas: ndarray, betas: ndarray, moves: ndarray, emissions: ndarray, closed: ndarray, stay: ndarray
 ) -> None:

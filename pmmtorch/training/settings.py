@@ -87,6 +87,8 @@ class Settings:
         if "defaults" in content:
             return _store("file", content), _choose_files(list(self.overrides), self.folder)
         replaced = {_key(override) for override in self.overrides} & set(_GROUPS)
+        if isinstance(content.get("trainer"), dict) and "name" not in content["trainer"]:
+            replaced -= {"trainer"}  # These values hold on any device.
         kept = {key: value for key, value in content.items() if key not in replaced}
         return _store(self.job), _choose_files([*_as_overrides(kept), *self.overrides], self.folder)
 

@@ -3,23 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy import ndarray
 from torch import Tensor
 
 from pmmtorch.tagger.features.bags import Bags
+from pmmtorch.tagger.loops import compiled
 
 
-def _compile(function: Callable) -> Callable:
-    try:
-        return numba.njit(nogil=True, cache=True)(function)
-    except RuntimeError:  # nowhere to write the cache
-        return numba.njit(nogil=True)(function)
-
-
-@_compile
+@compiled
 def _sparse(
     bags: tuple, rows: ndarray, first: ndarray, columns: ndarray, weights: ndarray, out: ndarray, back: bool
 ) -> None:
@@ -42,7 +35,7 @@ def _sparse(
                     scores[np.uint32(columns[index])] += value * weights[index]
 
 
-@_compile
+@compiled
 def _window(types: ndarray, scores: ndarray, out: ndarray, back: bool) -> None:
     B, T, K = out.shape
     for b in range(B):
