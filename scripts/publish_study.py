@@ -23,7 +23,11 @@ MAIN = {  # each model's title, colour and marker
     "CRF discriminative": ("BiLSTM-CRF", "#222222", "s"),
     "CRFsuite discriminative": ("CRFsuite", "#8a929b", "^"),
 }
-RIVALS = list(MAIN)[1:]
+RIVALS = {
+    "PMM discriminative": "the discriminative PMM",
+    "CRF discriminative": "the BiLSTM-CRF",
+    "CRFsuite discriminative": "CRFsuite",
+}
 
 Study = dict[str, Any]
 Setting = tuple[str, int]  # a corpus, and a training size
@@ -73,8 +77,7 @@ def tables(study: Study) -> dict[str, str]:
     languages = [(corpus, sizes(study, corpus)[0]) for corpus in study if corpus not in TASKS | OTHERS]
     whole = [(corpus, sizes(study, corpus)[-1]) for corpus in TASKS]
     scores = {title: lambda s, n=name: score(find(study, s, n)) for name, (title, *_) in MAIN.items()}
-    gaps = {f"Against the {MAIN[r][0]}": lambda s, r=r: gap(test(study, s, r)) for r in RIVALS}
-    gaps = {title.replace("the CRFsuite", "CRFsuite").replace("Dis", "dis"): f for title, f in gaps.items()}
+    gaps = {f"Against {title}": lambda s, r=rival: gap(test(study, s, r)) for rival, title in RIVALS.items()}
 
     def figure(title: str, setting: Setting, key: str, spec: str, scale: float = 1) -> Column:
         def value(name: str) -> float | None:

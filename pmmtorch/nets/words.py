@@ -291,7 +291,8 @@ class WordModel(BuiltInModel):
         case_logits = case_logits.masked_fill(impossible.unsqueeze(-1), -math.inf)
         vector, clues = self._vector(word, suffix, shape * NUM_CASES + case), identity[..., :0]
         case = case[..., None, None].expand(*case.shape, 1, size)
-        tag_logits = identity.detach() + (tokens + 0.02).log()  # given the lowercased word alone
+        if self.case_network is not None or self.tag_reader is not None:
+            tag_logits = identity.detach() + (tokens + 0.02).log()  # given the lowercased word alone
         if self.case_network is not None:
             clues = self.case_network.clues(counts, tag_logits, shape)
         if self.tag_reader is not None:
