@@ -50,7 +50,7 @@ def test_an_experiment_is_chosen_by_name_and_the_command_line_wins(capsys):
     main(["train", "experiment=roberta", "trainer=gpu", "trainer.batch_size=7", "--show"])
     shown = capsys.readouterr().out
     assert all(
-        part in shown for part in ("roberta-base", "batch_size: 7", "max_epochs: 3", "accelerator: gpu")
+        part in shown for part in ("roberta-base", "batch_size: 7", "max_epochs: 2", "accelerator: gpu")
     )
     with pytest.raises(SystemExit):
         main(["train", "experiment=../train"])

@@ -3,7 +3,7 @@ head: crf
 encoder:
   name: pretrained
   model: FacebookAI/roberta-base
+  learning_rate: 8.0e-5
 trainer:
   batch_size: 32
-  max_epochs: 3
-  precision: bf16-mixed   # on a CPU without bfloat16 instructions, 32-true is far faster
+  max_epochs: 2
