@@ -1,5 +1,9 @@
+import gc
+
 import pytest
 import torch
+
+gc.set_threshold(200_000)  # The compilers make millions of objects, and each collection walks them again.
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 

@@ -31,5 +31,6 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
         elif "ewt_" not in code:
             for line, command in enumerate(code.splitlines()):
                 output = [] if "output_dir=" in command else [f"output_dir=out/{number}-{line}"]
-                main([*shlex.split(command, comments=True)[1:], *output, "trainer.max_epochs=1"])
+                brief = ["trainer.max_epochs=1", *["data.sentences=100"] * (page == "training.md")]
+                main([*shlex.split(command, comments=True)[1:], *output, *brief])
                 assert ("seed: " if "--show" in command else "Report: ") in capsys.readouterr().out
